@@ -1,0 +1,253 @@
+"""The marker format: what capture writes into a trace, and how it is read back.
+
+A marker is ``pyprof/<version> <JSON object>``. Whatever changes from call to call stays out of the
+text and travels as the range's integer payload, so a program has few distinct texts. Readers ignore
+keys and kinds that they do not know; only a change of meaning needs a new version.
+"""
+
+from __future__ import annotations
+
+import enum
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Union
+
+VERSION = 1
+DOMAIN = "pyprof"
+PREFIX = "pyprof/"
+
+# nsys drops a plain message of 64 KB, and its pop then closes the enclosing range.
+MAX_TEXT_BYTES = 32_000
+
+
+class Kind(enum.Enum):
+    """What a marker stands for. *seq* is the thread's autograd sequence number."""
+
+    # A range around one operator. Payload: seq on entry if grad mode is on, else none.
+    OP = "op"
+    # A range around a module call. name: the layer's path. attrs: type; model, if not 0.
+    MODULE = "module"
+    # A range around one autograd node. Payload: its seq; none for AccumulateGrad.
+    NODE = "node"
+    # A range around the autograd engine's entry. Payload: seq on entry. attrs: create_graph.
+    BACKWARD = "backward"
+    # An instant. Nodes numbered from the payload on were made outside any marked operator.
+    GAP = "gap"
+    # A range of optimizer work. name: its class. attrs: action ("step", "zero_grad", "clip",
+    # "scale"); optimizer, the ordinal that tells a process's optimizers apart.
+    OPTIMIZER = "optimizer"
+    # A range around the wait for one batch. attrs: the loader's configuration.
+    DATA = "data"
+    # An instant at which the program says that a step ended.
+    STEP = "step"
+    # An instant that describes the process. attrs: rank, world_size, torch, cwd and so on.
+    PROCESS = "process"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A tensor argument. None stands for whatever the trace does not tell."""
+
+    shape: tuple[int, ...] | None
+    dtype: str | None = None
+    requires_grad: bool | None = None
+
+    @property
+    def numel(self) -> int | None:
+        return None if self.shape is None else math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """A list of tensors: the first few in full, and the totals over all of them."""
+
+    head: tuple[TensorSpec, ...]
+    count: int
+    numel: int | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: int | None
+    stop: int | None
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """An argument whose value is not in the trace. ``type_name`` is empty if that is unknown too."""
+
+    type_name: str = ""
+
+
+# A dtype, a device and Ellipsis travel as strings: "float16", "cuda:0", "...".
+Value = Union[  # noqa: UP007 - `|` cannot take the forward reference at run time
+    None, bool, int, float, str, TensorSpec, TensorList, Slice, Opaque, tuple["Value", ...]
+]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One operator call, in the terms that every marker dialect is read into.
+
+    ``name`` has no namespace. ``args`` is None where the trace holds no arguments at all. An
+    argument that is absent took its default; one that was passed but not recorded is Opaque.
+    """
+
+    name: str
+    args: tuple[Value, ...] | None = None
+    kwargs: tuple[tuple[str, Value], ...] = ()
+
+    def tensors(self) -> Iterator[TensorSpec]:
+        """The recorded tensor arguments, in order, with lists flattened."""
+        yield from _tensors_in((*(self.args or ()), *(value for _, value in self.kwargs)))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One stack frame. ``library`` marks installed packages and the standard library."""
+
+    file: str
+    line: int
+    function: str = ""
+    library: bool = False
+
+
+@dataclass(frozen=True)
+class Marker:
+    """One marker's text.
+
+    ``frames`` run from outermost to innermost. They start where those of the enclosing marker on
+    the same thread end, unless ``whole_stack`` is set. Frames inside torch and pyprof are left out.
+    """
+
+    kind: Kind
+    name: str = ""
+    args: tuple[Value, ...] | None = None
+    kwargs: tuple[tuple[str, Value], ...] = ()
+    frames: tuple[Frame, ...] = ()
+    whole_stack: bool = False
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+class NewerMarkerError(ValueError):
+    """The text was written by a later pyprof, in a format that this one does not know."""
+
+
+def encode(marker: Marker) -> str:
+    """The marker's text, in ASCII. One that would be too long loses its arguments, then its stack."""
+    body: dict[str, Any] = {"k": marker.kind.value, "n": marker.name}
+    if marker.args is not None:
+        body["a"] = [_write_value(value) for value in marker.args]
+    if marker.kwargs:
+        body["kw"] = {name: _write_value(value) for name, value in marker.kwargs}
+    if marker.frames:
+        body["s"] = [[f.file, f.line, f.function, int(f.library)] for f in marker.frames]
+    if marker.whole_stack:
+        body["w"] = 1
+    if marker.attrs:
+        body["x"] = dict(marker.attrs)
+    text = _to_text(body)
+    for keys in (("a", "kw"), ("s",), ("x",)):
+        if len(text) <= MAX_TEXT_BYTES:
+            return text
+        body = {key: value for key, value in body.items() if key not in keys}
+        body["n"] = marker.name[:1000]
+        text = _to_text(body)
+    return text
+
+
+def decode(text: str) -> Marker | None:
+    """The marker that ``text`` holds, or None if it is malformed or of an unknown kind."""
+    version, _, body_text = text.removeprefix(PREFIX).partition(" ")
+    if not (text.startswith(PREFIX) and version.isascii() and version.isdigit()):
+        return None
+    if len(version) > 6 or int(version) > VERSION:
+        raise NewerMarkerError(version[:20])
+    try:
+        body = json.loads(body_text)
+        return Marker(
+            kind=Kind(body["k"]),
+            name=str(body.get("n", "")),
+            args=tuple(map(_read_value, body["a"])) if "a" in body else None,
+            kwargs=tuple((name, _read_value(raw)) for name, raw in body.get("kw", {}).items()),
+            frames=tuple(
+                Frame(str(file), _integer(line), str(function), bool(library))
+                for file, line, function, library in body.get("s", ())
+            ),
+            whole_stack=bool(body.get("w")),
+            attrs=dict(body.get("x", {})),
+        )
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None
+
+
+def _to_text(body: dict[str, Any]) -> str:
+    return f"{PREFIX}{VERSION} {json.dumps(body, separators=(',', ':'))}"
+
+
+def _write_value(value: Value) -> Any:
+    if isinstance(value, TensorSpec):
+        tensor: dict[str, Any] = {"t": value.shape, "d": value.dtype}
+        if value.requires_grad is not None:
+            tensor["g"] = int(value.requires_grad)
+        return tensor
+    if isinstance(value, TensorList):
+        return {"l": [_write_value(t) for t in value.head], "n": value.count, "e": value.numel}
+    if isinstance(value, Slice):
+        return {"s": [value.start, value.stop, value.step]}
+    if isinstance(value, Opaque):
+        return {"o": value.type_name}
+    if isinstance(value, tuple):
+        return [_write_value(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"f": repr(value)}  # JSON has no infinity
+    return value
+
+
+def _read_value(raw: Any) -> Value:
+    if isinstance(raw, list):
+        return tuple(map(_read_value, raw))
+    if not isinstance(raw, dict):
+        scalar: Value = raw
+        return scalar
+    if "t" in raw:
+        return _read_tensor(raw)
+    if "l" in raw:
+        head = tuple(map(_read_tensor, raw["l"]))
+        return TensorList(head, _integer(raw["n"]), _optional_integer(raw["e"]))
+    if "s" in raw:
+        return Slice(*map(_optional_integer, raw["s"]))
+    if "f" in raw:
+        return float(str(raw["f"]))
+    return Opaque(str(raw.get("o", "")))
+
+
+def _read_tensor(raw: dict[str, Any]) -> TensorSpec:
+    return TensorSpec(
+        None if raw["t"] is None else tuple(map(_integer, raw["t"])),
+        None if raw.get("d") is None else str(raw["d"]),
+        bool(raw["g"]) if "g" in raw else None,
+    )
+
+
+def _integer(raw: Any) -> int:
+    if type(raw) is not int or abs(raw) >= 2**63:
+        raise ValueError(f"not a 64-bit integer: {raw!r}")
+    return raw
+
+
+def _optional_integer(raw: Any) -> int | None:
+    return None if raw is None else _integer(raw)
+
+
+def _tensors_in(values: tuple[Value, ...]) -> Iterator[TensorSpec]:
+    for value in values:
+        if isinstance(value, TensorSpec):
+            yield value
+        elif isinstance(value, TensorList):
+            yield from value.head
+        elif isinstance(value, tuple):
+            yield from _tensors_in(value)

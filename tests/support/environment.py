@@ -1,0 +1,48 @@
+"""Finding nsys and the real traces, and recording a script under real nsys."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def _missing(reason):
+    # CI sets this, so that it cannot pass by skipping what matters most.
+    if os.environ.get("PYPROF_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def require_shared():
+    folder = Path(os.environ.get("PYPROF_SHARED", ROOT.parent / "shared"))
+    if not (folder / "traces").is_dir():
+        _missing(f"the real GPU traces are not in {folder}; set PYPROF_SHARED to their folder")
+    return folder
+
+
+def require_nsys():
+    installed = sorted(ROOT.glob(".nsys/nsight-compute-*/host/target-linux-*/nsys"))
+    found = shutil.which("nsys") or (installed and installed[-1])
+    if not found:
+        _missing("nsys is not on PATH; `make nsys` installs it")
+    return Path(found)
+
+
+def record(script, out, *arguments, flags=(), env=None):
+    """Run a Python script under nsys. Returns the export's path and the finished process."""
+    command = [require_nsys(), "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", *flags]
+    command += ["--export", "sqlite", "-f", "true", "-o", out, sys.executable, script, *arguments]
+    done = subprocess.run(
+        [str(part) for part in command],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env={**os.environ, "OMP_NUM_THREADS": "1", **(env or {})},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return Path(f"{out}.sqlite"), done
