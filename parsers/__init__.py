@@ -1,0 +1,1 @@
+"""From a trace file to tables. Readers yield the same raw rows; correlation is written once."""

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import environment
+from tests.support.exports import Export
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -22,6 +23,11 @@ def traces(shared):
 @pytest.fixture(scope="session")
 def nsys():
     return environment.require_nsys()
+
+
+@pytest.fixture
+def export(tmp_path):
+    return Export(tmp_path / "trace.sqlite")
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,1 @@
+"""The tables that every reader fills and every view reads."""

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NSYS_PACKAGE := nsight-compute=2026.1.0.9
+# Expanded when a recipe runs, so that it finds an nsys which the `nsys` target has just installed.
+NSYS = $$(command -v nsys || ls -d "$(CURDIR)"/.nsys/nsight-compute-*/host/target-linux-*/nsys 2>/dev/null)
+
+.PHONY: demo test lint nsys docs
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --group dev --editable ".[all]"
+	touch $@
+
+nsys:
+	@if [ -z "$(NSYS)" ]; then \
+	    conda=$$(command -v micromamba || command -v conda); \
+	    if [ -n "$$conda" ]; then \
+	        echo "Installing nsys from conda-forge into .nsys"; \
+	        "$$conda" create -y -q -p "$(CURDIR)/.nsys" --override-channels -c conda-forge $(NSYS_PACKAGE) \
+	            || echo "Could not install nsys." >&2; \
+	    else echo "nsys is not on PATH, and there is no micromamba or conda to install it with." >&2; fi; \
+	fi
+
+demo: $(VENV)/.installed nsys
+	mkdir -p pyprof-out
+	"$(NSYS)" profile -t cuda,nvtx -s none --cpuctxsw=none --export sqlite -f true -o pyprof-out/demo \
+	    $(BIN)/python examples/train_gpt.py
+	$(BIN)/pyprof-parse pyprof-out/demo.sqlite
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test: lint nsys
+	$(BIN)/pytest -n 2 --dist loadfile
+
+docs: $(VENV)/.installed
+	$(BIN)/python -m pyprof.tables.reference > docs/columns.md

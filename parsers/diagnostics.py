@@ -1,0 +1,49 @@
+"""Counting all that was odd in a trace."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import pyarrow as pa
+
+from pyprof.tables import schema
+
+MESSAGES = {
+    "kernel_without_launch": "The trace lacks these kernels' launch calls, so they have no "
+    "operator. They were most likely launched before the capture began.",
+    "kernel_before_launch": "These kernels start before their launch call: the GPU's and the "
+    "CPU's clocks disagree, as under WSL. They are linked all the same.",
+    "kernel_zero_length": "These kernels have no length. They are kept.",
+    "impossible_time": "These events end before they start. They are kept, with no length.",
+    "open_range": "These ranges were never closed. They end with the trace.",
+    "unreadable_marker": "These markers are malformed or too long, and were left out.",
+    "node_without_forward": "The forward operator of these autograd nodes is not in the trace.",
+    "op_without_formula": "There is no cost formula for this operator; its cost is null.",
+    "op_cost_unknown": "The trace lacks arguments that this operator's formula needs; its cost is "
+    "null. Recording with pyprof.init() supplies most.",
+    "whole_graph_replay": "CUDA graphs were recorded as wholes. They count as GPU work, but their "
+    "kernels are not listed: record with `nsys profile --cuda-graph-trace=node` to see them.",
+    "graph_node_without_capture": "These kernels were replayed from a CUDA graph whose capture is "
+    "not in the trace, so they belong to the replay's caller. Record from the program's start.",
+    "no_gpu_work": "The trace has no GPU work, so the kernels table is empty and times are CPU "
+    "times. The program ran on the CPU, or CUDA was not traced (nsys needs `-t cuda,nvtx`).",
+    "recorder_warning": "The recorder reported lost or incomplete events.",
+}
+
+
+class Diagnostics:
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def add(self, kind: str, occurrences: object = 1, subject: str = "") -> None:
+        if amount := int(occurrences):  # type: ignore[call-overload]  # NumPy's integers too
+            self._counts[kind, subject] += amount
+
+    def table(self) -> pa.Table:
+        return schema.from_records(
+            schema.DIAGNOSTICS,
+            [
+                {"kind": kind, "subject": subject or None, "count": n, "message": MESSAGES[kind]}
+                for (kind, subject), n in sorted(self._counts.items())
+            ],
+        )

@@ -1,0 +1,199 @@
+"""Finding each process's steps, from the best evidence that the trace holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from pyprof.errors import UsageError
+from pyprof.parsers.labels import Label, Role, per_label
+from pyprof.parsers.raw import OPEN, RANGE_LAYOUT, RawTrace
+from pyprof.parsers.rows import NONE, Array, Interner, Rows, concat, count, empty, padded, take
+from pyprof.parsers.survey import Process, Survey
+
+# An optimizer that steps this many times less often than another does not define the step.
+_RARE_OPTIMIZER_RATIO = 10
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One process's steps, in order and not overlapping."""
+
+    start: Array
+    end: Array
+    kinds: list[str | None]
+    sources: list[str]
+
+    def number(self, time: Array) -> Array:
+        step = np.searchsorted(self.start, time, side="right") - 1
+        return np.where(time <= padded(self.end, -OPEN)[step], step, NONE)
+
+    def __add__(self, later: Steps) -> Steps:
+        return Steps(
+            np.concatenate([self.start, later.start]),
+            np.concatenate([self.end, later.end]),
+            self.kinds + later.kinds,
+            self.sources + later.sources,
+        )
+
+
+def steps_of(start: Array, end: Array, kind: str | None, source: str) -> Steps:
+    return Steps(start, end, [kind] * len(start), [source] * len(start))
+
+
+def step_numbers(steps: dict[int, Steps], process: Array, time: Array) -> Array:
+    numbers = np.full(len(time), NONE)
+    for key, own in steps.items():
+        rows = np.flatnonzero(process == key)
+        numbers[rows] = own.number(time[rows])
+    return numbers
+
+
+def find_steps(raw: RawTrace, survey: Survey, step_range: str | None = None) -> dict[int, Steps]:
+    model = _main_model(raw)
+
+    def is_evidence(label: Label) -> bool:
+        return (
+            label.role in (Role.STEP_END, Role.STEP, Role.OPTIMIZER, Role.BACKWARD, Role.DATA)
+            or (label.role is Role.MODULE and label.name == model)
+            or _is_named(label, step_range)
+        )
+
+    wanted = per_label(raw.labels, is_evidence, bool)
+    blocks = (take(rows, wanted[rows["label"]]) for rows in raw.ranges.scan())
+    rows = concat([empty(RANGE_LAYOUT), *blocks])
+    rows["end"] = np.minimum(rows["end"], survey.end)
+    rows = take(rows, np.lexsort((-rows["end"], rows["start"])))
+    if step_range and not any(_is_named(label, step_range) for label in raw.labels):
+        names = sorted({label.name[:40] for label in raw.labels if label.role is Role.USER})
+        raise UsageError(
+            f"No range in {raw.source} is named {step_range!r}.",
+            f"Its ranges include: {', '.join(names[:12])}. `*` matches any text."
+            if names
+            else "It has no ranges of your own.",
+        )
+    found = {
+        key: _Evidence(take(rows, rows["thread"] >> 32 == key), raw.labels, p).steps(step_range)
+        for key, p in survey.processes.items()
+        if p.rank is not None
+    }
+    return {key: steps for key, steps in found.items() if len(steps.start)}
+
+
+def _is_named(label: Label, pattern: str | None) -> bool:
+    if not pattern or label.role not in (Role.USER, Role.LAYER):
+        return False
+    return label.name == pattern or fnmatchcase(label.name, pattern)
+
+
+def _main_model(raw: RawTrace) -> str | None:
+    """The module that takes the most time, which is one that no other encloses."""
+    names: Interner[str] = Interner()
+    name = per_label(raw.labels, lambda x: names(x.name) if x.role is Role.MODULE else NONE, int)
+    if not names.values:
+        return None
+    total = np.zeros(len(names.values) + 1)
+    for rows in raw.ranges.scan("start", "end", "label"):
+        length = np.where(rows["end"] == OPEN, 0, rows["end"] - rows["start"])
+        total += np.bincount(name[rows["label"]] + 1, length, len(total))
+    return names[int(total[1:].argmax())]
+
+
+class _Evidence:
+    """One process's ranges that bear on its steps, ordered by start."""
+
+    def __init__(self, rows: Rows, labels: list[Label], process: Process) -> None:
+        self._rows = rows
+        self._labels = {label: labels[label] for label in np.unique(rows["label"]).tolist()}
+        self._process = process
+
+    def _outermost(self, wanted: Callable[[Label], bool]) -> Rows:
+        ids = [identifier for identifier, label in self._labels.items() if wanted(label)]
+        rows = take(self._rows, np.isin(self._rows["label"], ids))
+        covered_until = np.append(-OPEN, np.maximum.accumulate(rows["end"]))[:-1]
+        return take(rows, (rows["start"] >= covered_until) & (rows["end"] > covered_until))
+
+    def _role(self, role: Role) -> Rows:
+        return self._outermost(lambda label: label.role is role)
+
+    def steps(self, step_range: str | None) -> Steps:
+        kind = "training" if self._process.has(Role.NODE, Role.BACKWARD) else None
+        if step_range:
+            named = self._outermost(lambda label: _is_named(label, step_range))
+            return steps_of(named["start"], named["end"], kind, f"the range {step_range}")
+        if count(marks := self._role(Role.STEP_END)):
+            return self._ending_at(marks["end"], kind or "inference", "pyprof.step()")
+        if count(ranges := self._role(Role.STEP)):
+            ranges = _without_stub(ranges)
+            return steps_of(ranges["start"], ranges["end"], kind or "inference", "ProfilerStep")
+        if len(ends := self._optimizer_cycle_ends()):
+            training = self._ending_at(ends, "training", "optimizer steps")
+        else:
+            ends = self._role(Role.BACKWARD)["end"]
+            training = self._ending_at(ends, "training", "backward calls")
+        return training + self._inference_steps(int(ends.max(initial=-OPEN)), kind)
+
+    def _ending_at(self, ends: Array, kind: str, source: str) -> Steps:
+        if not len(ends):
+            return steps_of(ends, ends, kind, source)
+        first = self._process.first_forward
+        first = first if first < ends[0] else self._process.start
+        return steps_of(np.append(first, ends[:-1]), ends, kind, source)
+
+    def _optimizer_cycle_ends(self) -> Array:
+        """Where optimizers take turns, a step ends with the one that came last in the first turn."""
+        updates = self._outermost(
+            lambda label: label.role is Role.OPTIMIZER and label.attr("action") == "step"
+        )
+        identities: Interner[str] = Interner()
+        identity = np.array(
+            [
+                identities(f"{self._labels[label].name} {self._labels[label].attr('optimizer')}")
+                for label in updates["label"].tolist()
+            ],
+            int,
+        )
+        uses = np.bincount(identity)
+        if 1 < len(uses) == len(identity) <= 4:  # a single turn of a few optimizers
+            return updates["end"][-1:]
+        first, last = np.full(len(uses), OPEN), np.zeros(len(uses), int)
+        np.minimum.at(first, identity, np.arange(len(identity)))
+        np.maximum.at(last, identity, np.arange(len(identity)))
+        closes = np.ones(len(uses), bool)
+        for one in np.flatnonzero(uses > 1):
+            follows = (first > first[one]) & (first < last[one])
+            closes[one] = not (follows & (uses * _RARE_OPTIMIZER_RATIO >= uses[one])).any()
+        ends: Array = updates["end"][closes[identity]]
+        return ends
+
+    def _inference_steps(self, after: int, kind: str | None) -> Steps:
+        """One step for each call of the model, from the wait for its batch on."""
+        calls, waits, backward = (
+            take(rows, rows["start"] >= after)
+            for rows in map(self._role, (Role.MODULE, Role.DATA, Role.BACKWARD))
+        )
+        is_whole_trace = after == -OPEN
+        kind = kind if is_whole_trace and kind else "inference"
+        if count(backward) or not (count(calls) or (is_whole_trace and count(waits) > 1)):
+            return steps_of(np.empty(0, int), np.empty(0, int), kind, "")
+        if count(calls):
+            wait = padded(waits["start"], -OPEN)[
+                np.searchsorted(waits["start"], calls["start"]) - 1
+            ]
+            previous_end = np.append(-OPEN, calls["end"][:-1])
+            start, source = np.where(wait > previous_end, wait, calls["start"]), "model calls"
+        else:
+            start, source = waits["start"], "loader batches"
+        spans = {"start": start, "end": np.append(start[1:], self._process.end)}
+        spans = spans if count(calls) else _without_stub(spans)
+        return steps_of(spans["start"], spans["end"], kind, source)
+
+
+def _without_stub(spans: Rows) -> Rows:
+    """Drop a last span that is only the end of the loop: an exhausted loader, a closing profiler."""
+    length = spans["end"] - spans["start"]
+    is_stub = len(length) > 1 and length[-1] < np.median(length[:-1]) / 20
+    return take(spans, slice(-1)) if is_stub else spans

@@ -1,0 +1,166 @@
+"""One light pass over the whole trace, for the facts that no single piece can tell."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pyprof.parsers.labels import Label, Role, per_label
+from pyprof.parsers.raw import OPEN, RawTrace, Work, integer_or_none
+from pyprof.parsers.rows import NONE, Array, Rows, combinations, factorize, take
+
+_AUTOGRAD_THREAD = "pt_autograd"
+_CALLER_ROLES = (Role.USER, Role.LAYER, Role.OPTIMIZER, Role.DATA, Role.BACKWARD, Role.STEP)
+
+
+@dataclass
+class Process:
+    start: int = OPEN
+    end: int = -OPEN
+    rank: int | None = None
+    devices: set[int] = field(default_factory=set)
+    launching_threads: set[int] = field(default_factory=set)
+    ranges: Counter[tuple[int, Role]] = field(default_factory=Counter)  # by thread and role
+    attrs: dict[str, Any] = field(default_factory=dict)
+    # When the model's work begins, as opposed to building it.
+    first_forward: int = OPEN
+    # The thread that runs the training loop.
+    home: int = NONE
+
+    def has(self, *roles: Role) -> bool:
+        return any(role in roles for _, role in self.ranges)
+
+
+@dataclass
+class Survey:
+    processes: dict[int, Process]
+    # Threads known by name to be autograd's.
+    autograd_threads: set[int]
+    # Threads that launch work for the home thread while it waits in backward().
+    helper_threads: set[int]
+
+    @property
+    def end(self) -> int:
+        return max((process.end for process in self.processes.values()), default=0)
+
+    @property
+    def has_gpu_work(self) -> bool:
+        return any(process.devices for process in self.processes.values())
+
+
+def survey(raw: RawTrace, first_rank: int = 0) -> Survey:
+    processes: dict[int, Process] = {}
+    roles = per_label(raw.labels, lambda label: label.role, np.int8)
+    opens_step = per_label(raw.labels, _opens_step, bool)
+    for rows in raw.ranges.scan():
+        role = roles[rows["label"]]
+        raw.diagnostics.add("open_range", np.count_nonzero(rows["end"][role != 0] == OPEN))
+        _note_ranges(processes, take({**rows, "role": role}, role != Role.IGNORED), opens_step)
+        described = take(rows, role == Role.PROCESS)
+        for thread, label in combinations(described["thread"], described["label"])[1]:
+            processes[thread >> 32].attrs.update(json.loads(raw.labels[label].attrs))
+    for rows in raw.launched.scan("start", "end", "launch", "process", "device", "kind", "thread"):
+        _note_work(processes, rows)
+    named = {t for t, name in raw.thread_names.items() if name.startswith(_AUTOGRAD_THREAD)}
+    helpers = set(named)
+    for key, process in processes.items():
+        process.home = _home_thread(process, named)
+        if not any(thread >> 32 == key for thread in named):
+            helpers |= _unnamed_helpers(process)
+    _assign_ranks(processes, raw.rank, first_rank)
+    return Survey(dict(sorted(processes.items())), named, helpers)
+
+
+def _opens_step(label: Label) -> bool:
+    """Whether this shows the model at work, given that an operator also has a sequence number."""
+    if label.role is not Role.OP or label.call is None:
+        return label.role in (Role.MODULE, Role.DATA)
+    return not label.python_level or any(t.requires_grad is not False for t in label.call.tensors())
+
+
+def _extents(group: Array, groups: int, start: Array, end: Array) -> tuple[list[int], list[int]]:
+    first, last = np.full(groups, OPEN), np.full(groups, -OPEN)
+    np.minimum.at(first, group, start)
+    np.maximum.at(last, group, end)
+    return first.tolist(), last.tolist()
+
+
+def _note_ranges(processes: dict[int, Process], rows: Rows, opens_step: Array) -> None:
+    opening = opens_step[rows["label"]] & ((rows["role"] != Role.OP) | (rows["seq"] != NONE))
+    group, groups = combinations(rows["thread"], rows["role"], opening)
+    end = np.where(rows["end"] == OPEN, rows["start"], rows["end"])
+    first, last = _extents(group, len(groups), rows["start"], end)
+    for index, size in enumerate(np.bincount(group).tolist()):
+        thread, role, opens = groups[index]
+        process = processes.setdefault(thread >> 32, Process())
+        process.start, process.end = min(process.start, first[index]), max(process.end, last[index])
+        process.ranges[thread, Role(role)] += size
+        if opens:
+            process.first_forward = min(process.first_forward, first[index])
+
+
+def _note_work(processes: dict[int, Process], rows: Rows) -> None:
+    group, groups = combinations(rows["process"], rows["thread"], rows["device"], rows["kind"])
+    first, last = _extents(
+        group,
+        len(groups),
+        np.minimum(rows["start"], rows["launch"]),
+        np.maximum(rows["end"], rows["launch"]),
+    )
+    for index, (key, thread, device, kind) in enumerate(groups):
+        process = processes.setdefault(key, Process())
+        process.start, process.end = min(process.start, first[index]), max(process.end, last[index])
+        if kind not in (Work.SYNC, Work.GRAPH_NODE):
+            process.devices.add(device)
+        if kind == Work.KERNEL and thread != NONE:
+            process.launching_threads.add(thread)
+
+
+def _home_thread(process: Process, autograd_threads: set[int]) -> int:
+    def merit(thread: int) -> tuple[bool, bool, int, int, int]:
+        return (
+            thread not in autograd_threads,
+            process.ranges[thread, Role.BACKWARD] > 0 or not process.ranges[thread, Role.NODE],
+            sum(process.ranges[thread, role] for role in _CALLER_ROLES),
+            process.ranges[thread, Role.OP],
+            -thread,
+        )
+
+    threads = {thread for thread, _ in process.ranges} | process.launching_threads
+    return max(threads, key=merit, default=NONE)
+
+
+def _unnamed_helpers(process: Process) -> set[int]:
+    """Older PyTorch does not name its threads. Without markers, autograd's is one with no ranges."""
+    if process.has(Role.OP, Role.NODE):
+        return set()
+    return process.launching_threads - {thread for thread, _ in process.ranges}
+
+
+def _assign_ranks(processes: dict[int, Process], stated: int | None, first_rank: int) -> None:
+    """Ranks from our markers; failing that, the workers are numbered in the order of their pids."""
+    tiers = (
+        [key for key, process in processes.items() if process.devices],
+        [key for key, p in processes.items() if p.has(Role.NODE, Role.OPTIMIZER, Role.DATA)],
+        [key for key, process in processes.items() if process.has(Role.MODULE)],
+        list(processes),
+    )
+    workers = sorted(next((tier for tier in tiers if tier), []))
+    marked = {key: integer_or_none(processes[key].attrs.get("rank")) for key in workers}
+    if any(rank is not None for rank in marked.values()):
+        for key, rank in marked.items():
+            processes[key].rank = rank
+        return
+    base = first_rank if stated is None else stated
+    for offset, key in enumerate(workers):
+        processes[key].rank = base + offset
+
+
+def per_process(process: Array, values: dict[int, int]) -> Array:
+    """Look up a number for each row's process; NONE where there is none."""
+    codes, keys = factorize(process)
+    return np.array([values.get(key, NONE) for key in keys.tolist()], np.int64)[codes]

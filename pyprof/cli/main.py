@@ -1,0 +1,72 @@
+"""The two programs, and the one place where an error becomes a message and an exit code."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import pyprof
+from pyprof.cli.parse import parse
+from pyprof.errors import PyprofError
+from pyprof.tables.text import printable
+
+_SETTINGS: dict[str, Any] = {
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+}
+
+app = typer.Typer(no_args_is_help=True, **_SETTINGS)
+app.command()(parse)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pyprof {pyprof.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Where a PyTorch program's GPU time went, and what to change."""
+
+
+def guarded(program: Callable[[], object]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            program()
+        finally:
+            sys.stdout.flush()
+    except PyprofError as error:
+        print(f"error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except BrokenPipeError:  # as in `pyprof-parse trace -o - | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def alone(command: Callable[..., None]) -> typer.Typer:
+    """A program that is just one command."""
+    program = typer.Typer(**_SETTINGS)
+    program.command(context_settings=_SETTINGS["context_settings"])(command)
+    return program
+
+
+def main() -> None:
+    guarded(app)
+
+
+def parse_main() -> None:
+    guarded(alone(parse))

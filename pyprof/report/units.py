@@ -1,0 +1,57 @@
+"""Numbers as people read them. Unknown is a dash."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+UNKNOWN = "-"
+
+
+def _known(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _three_figures(number: float) -> str:
+    size = abs(number)
+    return f"{number:,.0f}" if size >= 99.95 else f"{number:.{1 if size >= 9.995 else 2}f}"
+
+
+def _scaled(value: Any, units: tuple[str, ...], base: int = 1000) -> str:
+    number = _known(value)
+    if number is None:
+        return UNKNOWN
+    if number == 0:
+        return "0"
+    power = 0
+    while abs(number) >= 999.5 and power < len(units) - 1:
+        number, power = number / base, power + 1
+    return f"{_three_figures(number) if power else f'{number:.0f}'} {units[power]}".rstrip()
+
+
+def duration(nanoseconds: Any) -> str:
+    return _scaled(nanoseconds, ("ns", "us", "ms", "s"))
+
+
+def size(byte_count: Any) -> str:
+    return _scaled(byte_count, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
+
+
+def rate(per_second: Any, unit: str = "") -> str:
+    return _scaled(per_second, tuple(prefix + unit for prefix in ("", "k", "M", "G", "T", "P")))
+
+
+def percent(share: Any) -> str:
+    number = _known(share)
+    return UNKNOWN if number is None else f"{100 * number:.1f}%"
+
+
+def number(value: Any) -> str:
+    known = _known(value)
+    if known is None:
+        return UNKNOWN
+    return f"{known:,.0f}" if known == round(known) or abs(known) >= 100 else f"{known:.1f}"

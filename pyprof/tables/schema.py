@@ -1,0 +1,262 @@
+"""Every table and column, declared once. The Parquet schema and the reference page come from here.
+
+Times are integer nanoseconds on the trace's own clock. Unknown is null.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from pyprof.tables.arrays import coded
+
+VERSION = 1
+VERSION_KEY = b"pyprof.schema_version"
+TABLE_KEY = b"pyprof.table"
+
+PHASES = ("forward", "backward", "recompute", "optimizer", "data")
+RANGE_SEPARATOR = " > "
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_ARROW_TYPES = {"int": pa.int64(), "bool": pa.bool_(), "text": _TEXT, "json": _TEXT}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    meaning: str
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    meaning: str
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def arrow(self) -> pa.Schema:
+        return pa.schema(
+            [pa.field(column.name, _ARROW_TYPES[column.type]) for column in self.columns],
+            metadata={VERSION_KEY: str(VERSION), TABLE_KEY: self.name},
+        )
+
+
+def _time(name: str, meaning: str) -> Column:
+    return Column(name, "int", meaning, "ns")
+
+
+_PROCESS = (
+    Column("rank", "int", "The process's rank; null for helpers such as loader workers"),
+    Column("pid", "int", "Process id"),
+)
+_THREAD = (*_PROCESS, Column("tid", "int", "Thread id; for GPU work, the thread that launched it"))
+_ON_GPU = (
+    *_THREAD,
+    Column("device", "int", "The process's CUDA device number"),
+    Column("stream", "int", "CUDA stream id"),
+    Column("correlation_id", "int", "Id of the launching call, unique within a process"),
+    _time("start_ns", "Start on the GPU"),
+    _time("duration_ns", "Time on the GPU"),
+    _time("launch_ns", "Start of the launching call on the CPU"),
+    _time("launch_duration_ns", "Length of the launching call"),
+)
+_CPU_SPAN = (_time("start_ns", "Start on the CPU"), _time("end_ns", "End on the CPU"))
+_STEP = Column("step", "int", "Training or inference step, from 0; null outside any step")
+_LINE = (
+    Column("file", "text", "The user's own innermost source file"),
+    Column("line", "int", "The line in `file`"),
+)
+_CONTEXT = (
+    _STEP,
+    Column("phase", "text", "`forward`, `backward`, `recompute`, `optimizer` or `data`"),
+    Column("layer", "text", "The root's class, then the module's path: `GPT.blocks.3.mlp.fc`"),
+    Column("layer_type", "text", "The module's class: `Linear`"),
+    Column("model", "int", "Tells apart models of one class, from 0"),
+    Column("op", "text", "The innermost operator or autograd node, without namespace"),
+    Column("op_id", "int", "That operator's row in **ops**"),
+    Column("node", "text", "In the backward pass, the full name of the node being evaluated"),
+    Column("forward_op", "text", "The forward operator that made that node"),
+    Column("forward_op_id", "int", "That operator's row in **ops**"),
+    Column("input_shapes", "json", "Tensor arguments' shapes; a node has its forward operator's"),
+    Column("input_dtypes", "json", "Their dtypes, as computed in under autocast"),
+    Column("params", "json", "The scalar arguments that matter, by name"),
+    *_LINE,
+    Column("stack", "text", "One `file:line in function` per line, outermost first"),
+    Column("ranges", "text", "The user's own ranges, outermost first, joined by ` > `"),
+)
+_COST = (
+    Column("flops", "int", "Algorithmic operations, a multiply-add counting as 2", "FLOP"),
+    Column("bytes", "int", "Each input read once and each output written once", "B"),
+)
+
+KERNELS = Table(
+    "kernels",
+    "One row per kernel that ran, ordered by start. A backward kernel has the layer, line and "
+    "stack of its forward operator, and the step and ranges around the `backward()` call. An "
+    "operator's cost is shared among its main kernels by duration, so sums are right.",
+    (
+        *_ON_GPU,
+        Column("kernel", "text", "A short readable name"),
+        Column("kernel_name", "text", "The full demangled name"),
+        Column("category", "text", "gemm, convolution, attention, communication and so on"),
+        Column("grid", "json", "Blocks in the grid: `[x, y, z]`"),
+        Column("block", "json", "Threads in a block: `[x, y, z]`"),
+        Column("registers_per_thread", "int", "Registers per thread"),
+        Column("shared_memory_bytes", "int", "Static plus dynamic shared memory per block", "B"),
+        *_CONTEXT,
+        Column("tensor_core", "bool", "Whether the kernel uses Tensor Cores"),
+        Column("tensor_core_eligible", "bool", "Whether its operator could, on this GPU"),
+        Column("tensor_core_reason", "text", "The rule that decided `tensor_core`"),
+        Column("precision", "text", "What the kernel multiplies in, where its name tells"),
+        *_COST,
+        Column("cost_op_id", "int", "The row in **ops** whose cost this kernel shares"),
+    ),
+)
+
+OPS = Table(
+    "ops",
+    "One row per operator call or autograd node, ordered by start; `op_id` is the row's number. "
+    "Where operators nest, the cost stands on one level and is null on the others, so sums are "
+    "right.",
+    (
+        *_THREAD,
+        Column("parent_id", "int", "The enclosing operator's `op_id`"),
+        *_CPU_SPAN,
+        _time("cpu_self_ns", "CPU time outside nested operators"),
+        _time("gpu_time_ns", "Time of the kernels launched by it and by nested operators"),
+        _time("gpu_self_ns", "Time of the kernels launched by it alone"),
+        Column("category", "text", "The operator's family: gemm, convolution, view and so on"),
+        Column("sequence_nr", "int", "Autograd's sequence number on this thread"),
+        *_CONTEXT,
+        *_COST,
+    ),
+)
+
+_SIZE = Column("bytes", "int", "Size", "B")
+
+COPIES = Table(
+    "copies",
+    "One row per memory copy, ordered by start.",
+    (
+        *_ON_GPU,
+        Column("direction", "text", "`host_to_device`, `device_to_host`, `device_to_device`, ..."),
+        Column("pageable", "bool", "Whether either side is host memory that is not pinned"),
+        _SIZE,
+        *_CONTEXT,
+    ),
+)
+
+MEMSETS = Table("memsets", "One row per memset, ordered by start.", (*_ON_GPU, _SIZE, *_CONTEXT))
+
+GRAPH_REPLAYS = Table(
+    "graph_replays",
+    "One row per CUDA graph replay that was recorded as a whole. Its kernels are not in "
+    "**kernels**.",
+    (*_ON_GPU, *_CONTEXT),
+)
+
+SYNCS = Table(
+    "syncs",
+    "One row per CUDA call that can make the CPU wait for the GPU.",
+    (
+        *_THREAD,
+        *_CPU_SPAN,
+        Column("call", "text", "The CUDA function"),
+        Column("kind", "text", "`synchronize`, `copy` or `allocation`"),
+        *_CONTEXT,
+    ),
+)
+
+RANGES = Table(
+    "ranges",
+    "One row per marked stretch of CPU time that is not an operator, ordered by start.",
+    (
+        *_THREAD,
+        *_CPU_SPAN,
+        Column("kind", "text", "`user`, `module`, `backward`, `optimizer` or `data`"),
+        Column("name", "text", "The range's text, the layer or the optimizer's class"),
+        Column("params", "json", "What the marker adds, such as a loader's configuration"),
+        _STEP,
+        *_LINE,
+    ),
+)
+
+STEPS = Table(
+    "steps",
+    "One row per step of each process. GPU work belongs to the step in which it was launched.",
+    (
+        *_PROCESS,
+        _STEP,
+        *_CPU_SPAN,
+        Column("kind", "text", "`training` or `inference`; null where the trace cannot tell"),
+        Column("source", "text", "What the steps were found from"),
+    ),
+)
+
+DEVICES = Table(
+    "devices",
+    "One row per GPU that a process used.",
+    (
+        *_PROCESS,
+        Column("device", "int", "The process's CUDA device number"),
+        Column("name", "text", "The GPU's product name"),
+        Column("compute_major", "int", "Compute capability, before the point"),
+        Column("compute_minor", "int", "Compute capability, after the point"),
+        Column("sm_count", "int", "Streaming multiprocessors"),
+        Column("clock_hz", "int", "Highest SM clock", "Hz"),
+        Column("memory_bytes", "int", "Device memory", "B"),
+        Column("bandwidth_bytes_per_s", "int", "Memory bandwidth", "B/s"),
+    ),
+)
+
+PROCESSES = Table(
+    "processes",
+    "One row per process that left markers or GPU work.",
+    (
+        *_PROCESS,
+        Column("source", "text", "The trace file's name"),
+        Column("format", "text", "What recorded it"),
+        _time("clock_offset_ns", "Add to this process's times to get Unix time"),
+        _time("start_ns", "Its first event"),
+        _time("end_ns", "Its last event's end"),
+        Column("params", "json", "What capture noted: torch's version, the world size and so on"),
+    ),
+)
+
+DIAGNOSTICS = Table(
+    "diagnostics",
+    "A count of all that was odd in the trace.",
+    (
+        Column("kind", "text", "A stable name for the oddity"),
+        Column("subject", "text", "The operator or message concerned, if any"),
+        Column("count", "int", "How often it occurred"),
+        Column("message", "text", "What it means, and what to do"),
+    ),
+)
+
+TABLES = {
+    table.name: table
+    for table in (
+        KERNELS,
+        OPS,
+        COPIES,
+        MEMSETS,
+        GRAPH_REPLAYS,
+        SYNCS,
+        RANGES,
+        STEPS,
+        DEVICES,
+        PROCESSES,
+        DIAGNOSTICS,
+    )
+}
+
+
+def from_records(table: Table, records: list[dict[str, object]]) -> pa.Table:
+    """A small table from Python rows; a column that a row leaves out is null."""
+    columns = [coded([row.get(field.name) for row in records], field.type) for field in table.arrow]
+    return pa.Table.from_arrays(columns, schema=table.arrow)

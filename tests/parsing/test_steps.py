@@ -1,0 +1,66 @@
+"""Steps, from each kind of evidence."""
+
+import pytest
+
+from pyprof.errors import UsageError
+from tests.support.exports import values
+
+
+def update(export, start, optimizer=0):
+    attrs = {"action": "step", "optimizer": optimizer}
+    export.marker(start, start + 10, "optimizer", "SGD", attrs=attrs)
+
+
+def model_call(export, start):
+    export.marker(start, start + 20, "module", "Net")
+    export.launch(start + 5)
+
+
+def test_set_up_comes_before_step_zero_and_evaluation_after_training(export):
+    export.launch(5)
+    for start in (100, 200):
+        model_call(export, start)
+        update(export, start + 50)
+    for start in (300, 400):
+        model_call(export, start)
+    trace = export.load()
+    assert values(trace.kernels.step) == [None, 0, 1, 2, 3]
+    assert values(trace.steps.kind) == ["training"] * 2 + ["inference"] * 2
+
+
+@pytest.mark.parametrize(
+    ("order", "steps"),
+    [("ABAB", "0011"), ("AABAAB", "000111"), ("AB", "00"), ("AABB", "0123"), ("AAA", "012")],
+)
+def test_optimizers_that_take_turns_share_a_step(export, order, steps):
+    for position, optimizer in enumerate(order):
+        model_call(export, 100 * position)
+        update(export, 100 * position + 50, "AB".index(optimizer))
+    assert values(export.load().kernels.step) == list(map(int, steps))
+
+
+def test_without_an_optimizer_backward_calls_end_steps(export):
+    for start in (0, 100):
+        model_call(export, start)
+        export.marker(start + 30, start + 60, "backward", seq=1)
+    trace = export.load()
+    assert values(trace.kernels.step) == [0, 1]
+    assert set(trace.steps.source) == {"backward calls"}
+
+
+def test_an_inference_step_includes_the_wait_for_its_batch(export):
+    for start in (0, 100):
+        export.marker(start, start + 30, "data")
+        model_call(export, start + 40)
+    export.marker(200, 201, "data")
+    assert values(export.load().steps.start_ns) == [0, 100]
+
+
+def test_a_range_that_the_user_names(export):
+    for number in range(3):
+        export.range(100 * number, 100 * number + 50, f"Batch {number}")
+        export.launch(100 * number + 10)
+    export.launch(280)
+    assert values(export.load(step_range="Batch *").kernels.step) == [0, 1, 2, None]
+    with pytest.raises(UsageError, match="Batch 0"):
+        export.load(step_range="iteration")
