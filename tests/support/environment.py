@@ -33,9 +33,9 @@ def require_nsys():
     return Path(found)
 
 
-def record(script, out, *arguments, flags=(), env=None, python=sys.executable):
+def record(script, out, *arguments, flags=(), env=None, python=sys.executable, trace="nvtx"):
     """Run a Python script under nsys. Returns the export's path and the finished process."""
-    command = [require_nsys(), "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", *flags]
+    command = [require_nsys(), "profile", "-t", trace, "-s", "none", "--cpuctxsw=none", *flags]
     command += ["--export", "sqlite", "-f", "true", "-o", out, python, script, *arguments]
     done = subprocess.run(
         [str(part) for part in command],
