@@ -1,0 +1,1 @@
+"""What the name of a GPU kernel says about it."""

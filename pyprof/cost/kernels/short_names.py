@@ -1,0 +1,78 @@
+"""Shortens a demangled kernel name to the part that tells it from others."""
+
+from __future__ import annotations
+
+import re
+
+MAX_LENGTH = 80
+# What distinguishes a kernel comes early; the rest of a long name repeats it as parameter types.
+_SCANNED_LENGTH = 600
+
+_QUALIFIED_NAME = r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*"
+# Launchers that say nothing: the kernel is their template argument.
+_ANONYMOUS = r"(?i)(device_?|global_?)?kernel(\d*|_impl|_entry)"
+# ATen's generic loops, which differ in the functor that they apply.
+_LOOP = (
+    r"\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|\w*grid_stride_kernel"
+    r"|kernelPointwiseApply\d"
+)
+# Types, containers and adapters that stand between a loop and its functor.
+_PLUMBING = (
+    r"void|bool|char|short|int|long|unsigned|signed|float|double|const|true|false|u?l|T\d+"
+    r"|lambda|operator|instance|array|Array|complex|Half|BFloat16|Float8_\w+|OpaqueType"
+    r"|gpu_\w*kernel\w*|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t|\w*Metadata"
+    r"|_cuda_scatter_\w+|TensorIterator\w*|enable_sm\w+"
+)
+# A foreach functor gives the shape of the loop; the operation is the argument after it.
+_FOREACH_ADAPTER = r"(Unary|Binary|Ternary|Pointwise)Op\w*Functor"
+
+
+def short_name(name: str) -> str:
+    text = name.strip()
+    if text.startswith("std::enable_if<"):
+        text = text.partition(">::type ")[2] or text
+    text = text[:_SCANNED_LENGTH].removeprefix("void ")
+    text = text.replace("(anonymous namespace)::", "").replace("<unnamed>::", "")
+    function = re.match(_QUALIFIED_NAME + r"(?=[<(]|$)", text)
+    if function is None:
+        return _clipped(text or "(unnamed)")
+    *scopes, base = function[0].split("::")
+    rest = text[function.end() :]
+    if re.fullmatch(_ANONYMOUS, base):
+        return _clipped(_anonymous_name(scopes, base, rest))
+    if rest.startswith("<") and re.fullmatch(_LOOP, base) and (functor := _functor(rest)):
+        return _clipped(f"{base}<{functor}>")
+    return _clipped(base)
+
+
+def _anonymous_name(scopes: list[str], base: str, rest: str) -> str:
+    argument = _first_meaningful(rest)
+    if argument and (not scopes or scopes[-1].startswith("cutlass")):
+        return argument.rpartition("::")[2] if _is_descriptive(argument) else argument
+    if argument and argument.endswith("Kernel_traits"):  # xmma: the scopes name the algorithm
+        return argument.removesuffix("::Kernel_traits")
+    return "::".join([*scopes, base]) if scopes else f"{base} (unnamed)"
+
+
+def _is_descriptive(qualified: str) -> bool:
+    return not re.fullmatch(f"{_ANONYMOUS}|Params", qualified.rpartition("::")[2])
+
+
+def _first_meaningful(arguments: str, skipped: str = _PLUMBING) -> str | None:
+    for found in re.finditer(rf"\b{_QUALIFIED_NAME}", arguments):
+        if not re.fullmatch(skipped, found[0].rpartition("::")[2]):
+            return found[0]
+    return None
+
+
+def _functor(arguments: str) -> str | None:
+    found = _first_meaningful(arguments, f"{_PLUMBING}|{_FOREACH_ADAPTER}")
+    return found and found.rpartition("::")[2]
+
+
+def _clipped(text: str) -> str:
+    """Generated names differ at both ends, so the middle goes."""
+    if len(text) <= MAX_LENGTH:
+        return text
+    tail = MAX_LENGTH // 3
+    return f"{text[: MAX_LENGTH - tail - 3]}...{text[-tail:]}"
