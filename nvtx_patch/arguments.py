@@ -1,0 +1,149 @@
+"""A call's arguments: a cheap hashable key on every call, marker values only for a new key.
+
+A key holds no tensor and nothing of the user's. Its parts are None, ints, strings, dtypes and
+devices as they are, and otherwise tuples that start with a tag. The tags keep True, 1 and 1.0
+apart, which are equal in Python.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyprof.markers import Opaque, Slice, TensorList, TensorSpec, Value
+from pyprof.nvtx_patch import autocast
+from pyprof.nvtx_patch.operators import Operator
+
+MAX_ARGUMENTS = 32
+MAX_ITEMS = 16
+MAX_NESTING = 2
+MAX_STRING_LENGTH = 64
+LISTED_TENSORS = 8
+
+# The positional parts, the (keyword, part) pairs, and the dtype that autocast imposes.
+ArgumentsKey = tuple[tuple[Any, ...], tuple[tuple[str, Any], ...], torch.dtype | None]
+
+_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_OWN_KEYS = frozenset({type(None), torch.dtype, torch.device})
+_FLOAT_KEYWORDS = frozenset({"p", "dropout", "dropout_p", "scale_factor"})
+_INT64_LIMIT = 2**63
+
+
+def arguments_key(
+    operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> ArgumentsKey:
+    if operator.swaps_operands:
+        args = args[::-1]
+    floats = operator.keeps_floats
+    # Neither a tensor subclass nor another mode may see us read a shape.
+    with torch._C.DisableTorchFunction():
+        positional = tuple([_part(value, floats, 0) for value in args[:MAX_ARGUMENTS]])
+        keywords = tuple(
+            [(k, _part(v, floats and k in _FLOAT_KEYWORDS, 0)) for k, v in kwargs.items()]
+            if kwargs
+            else ()
+        )
+        cast = None
+        if (
+            operator.name in autocast.OPERATORS
+            and operator.follows_autocast
+            and torch._C._is_any_autocast_enabled()
+        ):
+            cast = autocast.compute_dtype(operator.name, args, kwargs)
+    return positional, keywords, cast
+
+
+def values_of(key: ArgumentsKey) -> tuple[tuple[Value, ...], tuple[tuple[str, Value], ...]]:
+    """The marker's ``args`` and ``kwargs``."""
+    positional, keywords, cast = key
+    return (
+        tuple(_value(part, cast) for part in positional),
+        tuple((name, _value(part, cast)) for name, part in keywords),
+    )
+
+
+def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
+    # Going by type() rather than isinstance() never runs a proxy object's `__class__`.
+    kind = type(value)
+    if kind in _PLAIN_TENSORS or issubclass(kind, Tensor):
+        return "tensor", _shape(value), value.dtype, value.requires_grad
+    if kind is int:
+        return value if -_INT64_LIMIT < value < _INT64_LIMIT else ("opaque", "int")
+    if kind in _OWN_KEYS:
+        return value
+    if kind is bool:
+        return "bool", value
+    if issubclass(kind, float):
+        return ("float", repr(float(value))) if keeps_floats else ("opaque", "float")
+    if issubclass(kind, (tuple, list)):
+        return _sequence_part(value, keeps_floats, depth)
+    if kind is str and len(value) <= MAX_STRING_LENGTH:
+        return value
+    if kind is slice:
+        bounds = [_part(bound, False, depth) for bound in (value.start, value.stop, value.step)]
+        if all(bound is None or type(bound) is int for bound in bounds):
+            return "slice", *bounds
+    elif value is Ellipsis:
+        return "..."
+    elif issubclass(kind, numbers.Integral):
+        return _part(int(value), False, depth)
+    return "opaque", kind.__name__
+
+
+def _sequence_part(items: Sequence[Any], keeps_floats: bool, depth: int) -> Any:
+    starts_with_tensor = len(items) > 0 and issubclass(type(items[0]), Tensor)
+    if starts_with_tensor and all(issubclass(kind, Tensor) for kind in set(map(type, items))):
+        head = tuple([_part(tensor, False, depth) for tensor in items[:LISTED_TENSORS]])
+        numel = sum(map(Tensor.numel, items))
+        return "tensors", head, len(items), numel if type(numel) is int else None
+    if len(items) > MAX_ITEMS or depth >= MAX_NESTING:
+        return "opaque", type(items).__name__
+    return "items", *[_part(item, keeps_floats, depth + 1) for item in items]
+
+
+def _shape(tensor: Tensor) -> tuple[int, ...] | None:
+    if tensor.is_nested:
+        return None
+    shape = tensor.shape
+    for size in shape:
+        # Hashing or printing a symbolic size would pin it to its present value.
+        if type(size) is not int:
+            return None
+    return shape
+
+
+def _value(part: Any, cast: torch.dtype | None) -> Value:
+    match part:
+        case ("tensor", *_):
+            return _tensor_spec(part, cast)
+        case ("tensors", head, count, numel):
+            return TensorList(tuple(_tensor_spec(tensor, cast) for tensor in head), count, numel)
+        case ("items", *items):
+            return tuple(_value(item, cast) for item in items)
+        case ("slice", start, stop, step):
+            return Slice(start, stop, step)
+        case ("bool", flag):
+            return bool(flag)
+        case ("float", digits):
+            return float(digits)
+        case ("opaque", type_name):
+            return Opaque(type_name)
+        case None | int() | str():
+            return part
+    return _without_namespace(part)
+
+
+def _tensor_spec(part: Any, cast: torch.dtype | None) -> TensorSpec:
+    _, shape, dtype, requires_grad = part
+    if cast is not None and dtype in autocast.CASTABLE:
+        dtype = cast
+    shape = None if shape is None else tuple(shape)
+    return TensorSpec(shape, _without_namespace(dtype), requires_grad)
+
+
+def _without_namespace(dtype_or_device: torch.dtype | torch.device) -> str:
+    return str(dtype_or_device).removeprefix("torch.")

@@ -1,0 +1,59 @@
+"""Operators that the function mode never sees: autograd Functions, and what the user wraps."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import FrameType, MethodType
+from typing import Any
+
+from torch.autograd.function import _SingleLevelFunction
+
+from pyprof.nvtx_patch.interception import End, intercepted, never_compiled
+from pyprof.nvtx_patch.operators import Operator
+from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.recorder import Recorder
+
+
+def install(patches: Patches, recorder: Recorder) -> None:
+    @never_compiled
+    def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        base: Any = super(_SingleLevelFunction, cls)
+        return base.apply(*args, **kwargs)
+
+    def begin(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
+        operator = Operator(args[0].__name__, follows_autocast=False)
+        return recorder.begin_operator(operator, frame, args[1:], kwargs)
+
+    # `Function.apply` ends in `super().apply`. Stepping in there also catches an `apply` that was
+    # bound before init(), and leaves alone the method that torch.compile recognises.
+    patches.replace(_SingleLevelFunction, "apply", classmethod(intercepted(apply, begin)))
+
+
+def wrap(patches: Patches, recorder: Recorder, owner: object, name: str) -> None:
+    if patches.is_replaced(owner, name):
+        return
+    begin = partial(recorder.begin_operator, Operator(name, follows_autocast=False))
+
+    def marked(function: Callable[..., Any]) -> Callable[..., Any]:
+        wrapper = intercepted(function, begin)
+        vars(wrapper)["__prepare_scriptable__"] = lambda: function  # what TorchScript compiles
+        return wrapper
+
+    target = getattr(owner, name)
+    replacement: object
+    if inspect.isclass(owner):
+        declared = inspect.getattr_static(owner, name, target)
+        if isinstance(declared, classmethod):
+            replacement = classmethod(marked(declared.__func__))
+        elif isinstance(declared, staticmethod) or not hasattr(declared, "__get__"):
+            replacement = staticmethod(marked(target))
+        else:
+            replacement = marked(target)
+    elif inspect.ismethod(target) and target.__self__ is owner:
+        # A bound method, unlike a closure, follows its object through deepcopy and pickle.
+        replacement = MethodType(marked(target.__func__), owner)
+    else:
+        replacement = marked(target)
+    patches.replace(owner, name, replacement)

@@ -1,0 +1,69 @@
+"""The Python stack behind a marker: a cheap key on every call, Frames only for a new key."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sysconfig
+from types import FrameType
+
+import torch
+
+from pyprof import markers
+from pyprof.markers import Frame
+
+MAX_FRAMES = 64
+
+# Whether the stack is whole, then (file, line, function) from the innermost frame outwards.
+StackKey = tuple[bool, tuple[tuple[str, int, str], ...]]
+NO_STACK: StackKey = (False, ())
+
+
+def _folder(path: str) -> str:
+    return os.path.join(os.path.realpath(path), "")
+
+
+_HIDDEN_FOLDERS = tuple(
+    _folder(os.path.dirname(file)) for file in (torch.__file__, markers.__file__, __file__)
+)
+_STANDARD_LIBRARY = _folder(sysconfig.get_path("stdlib"))
+_PACKAGE_FOLDER_NAMES = {"site-packages", "dist-packages"}
+_GENERATED_BY_LIBRARIES = ("<frozen ", "<eval_with_key>")
+
+
+def stack_key(frame: FrameType | None, anchor: FrameType | None) -> StackKey:
+    """The user's frames from ``frame`` out to ``anchor``, where the enclosing marker's begin."""
+    found = []
+    while frame is not None and frame is not anchor:
+        code = frame.f_code
+        if not _is_hidden(code.co_filename):
+            found.append((code.co_filename, frame.f_lineno, code.co_name))
+        frame = frame.f_back
+    # The stack of an autograd thread starts in the middle of the program.
+    whole = frame is None and torch._C._current_graph_task_id() == -1
+    return whole, tuple(found)
+
+
+def frames_of(key: StackKey) -> tuple[Frame, ...]:
+    return tuple(
+        Frame(_absolute(file), line or 0, function, _is_library(file))
+        for file, line, function in reversed(key[1][:MAX_FRAMES])
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_hidden(file: str) -> bool:
+    return _folder(os.path.dirname(file)).startswith(_HIDDEN_FOLDERS) and not file.startswith("<")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_library(file: str) -> bool:
+    if file.startswith("<"):
+        return file.startswith(_GENERATED_BY_LIBRARIES)
+    folder = _folder(os.path.dirname(file))
+    is_installed = not _PACKAGE_FOLDER_NAMES.isdisjoint(folder.split(os.sep))
+    return is_installed or folder.startswith(_STANDARD_LIBRARY)
+
+
+def _absolute(file: str) -> str:
+    return file if file.startswith("<") else os.path.abspath(file)

@@ -1,0 +1,102 @@
+"""The torch function mode through which operator calls reach the recorder."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from pyprof.nvtx_patch.interception import never_compiled, shielded
+from pyprof.nvtx_patch.operators import Operator, is_permanent, operator_of
+from pyprof.nvtx_patch.recorder import Recorder
+
+_ATTENTION = torch.nn.functional.multi_head_attention_forward
+# Before 2.5 a device context leaves by popping the top of the stack, as other modes do.
+_DEVICE_CONTEXT_STAYS_LOWEST = torch.__version__ >= "2.5"  # compares as a version
+
+
+class OperatorMode(TorchFunctionMode):
+    """Marks operators. torch keeps a stack of modes per thread, and pops a mode while it runs."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._operators: dict[Any, Operator | None] = {}
+
+    @never_compiled
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if kwargs is None:
+            kwargs = {}
+        if is_dynamo_compiling():
+            return func(*args, **kwargs)
+        try:
+            operator = self._operators[func]
+        except (KeyError, TypeError):
+            operator = shielded(self._identify, func)
+        if operator is None:
+            return func(*args, **kwargs)
+        end = shielded(self._recorder.begin_operator, operator, sys._getframe(), args, kwargs)
+        if end is None:
+            return func(*args, **kwargs)
+        try:
+            if func is _ATTENTION and (body := shielded(_attention_body, types)):
+                with self:
+                    return body(*args, **kwargs)
+            return func(*args, **kwargs)
+        finally:
+            shielded(end)
+
+    def attach(self) -> bool:
+        """Join this thread's stack. False if the mode was on it already.
+
+        It goes underneath, or the exit of a ``with`` block that is open now would pop ours.
+        """
+        modes = _get_current_function_mode_stack()
+        if any(mode is self for mode in modes):
+            return False
+        has_device = bool(modes) and isinstance(modes[0], DeviceContext)
+        modes.insert(1 if has_device and _DEVICE_CONTEXT_STAYS_LOWEST else 0, self)
+        _set_mode_stack(modes)
+        return True
+
+    def detach(self) -> None:
+        _set_mode_stack([mode for mode in _get_current_function_mode_stack() if mode is not self])
+
+    def _identify(self, function: Any) -> Operator | None:
+        operator = operator_of(function)
+        if is_permanent(function):
+            self._operators[function] = operator
+        return operator
+
+
+def _set_mode_stack(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def _attention_body(types: Sequence[type]) -> Callable[..., Any] | None:
+    """A copy of multi-head attention that does not dispatch, so the mode can stay on inside it.
+
+    None if a subclass or another mode has a right to the call. A device context has no use for it.
+    """
+    has_subclass = any(kind is not torch.Tensor for kind in types)
+    if has_subclass or any(
+        type(m) is not DeviceContext for m in _get_current_function_mode_stack()
+    ):
+        return None
+    namespace = {**_ATTENTION.__globals__, "has_torch_function": lambda tensors: False}
+    return FunctionType(_ATTENTION.__code__, namespace, argdefs=_ATTENTION.__defaults__)

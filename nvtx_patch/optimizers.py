@@ -1,0 +1,114 @@
+"""Ranges around optimizer steps, gradient clipping and loss scaling."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from pyprof.markers import Kind
+from pyprof.nvtx_patch.interception import Begin, End, followed_by, intercepted
+from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.recorder import Attributes, Recorder
+
+
+def install(patches: Patches, recorder: Recorder, existing: Iterable[Optimizer]) -> None:
+    ranges = _OptimizerRanges(recorder)
+
+    def patch(owner: object, name: str, begin: Begin) -> None:
+        if not patches.is_replaced(owner, name):
+            patches.replace(owner, name, intercepted(getattr(owner, name), begin))
+
+    def patch_class_of(optimizer: Optimizer) -> None:
+        for action in ("step", "zero_grad"):
+            owner = next(kind for kind in type(optimizer).__mro__ if action in vars(kind))
+            if recorder.active and inspect.isfunction(vars(owner)[action]):
+                patch(owner, action, partial(ranges.begin_for_argument, action, 0))
+
+    for optimizer in existing:
+        patch_class_of(optimizer)
+        # A scheduler has put the `step` that it found, which is not ours, on the instance.
+        if inspect.isfunction(vars(optimizer).get("step")):
+            patch(optimizer, "step", partial(ranges.begin_step_of, weakref.ref(optimizer)))
+    # torch wraps a class's `step` when its first instance is made. Ours must go on afterwards,
+    # or it could not be taken off.
+    hook_step = followed_by(Optimizer._patch_step_function, patch_class_of)
+    patches.replace(Optimizer, "_patch_step_function", hook_step)
+
+    scaler = torch.amp.GradScaler
+    patch(scaler, "step", partial(ranges.begin_for_argument, "step", 1))
+    patch(scaler, "unscale_", partial(ranges.begin_for_argument, "scale", 1))
+    patch(scaler, "update", partial(ranges.begin_named, "scale", "GradScaler"))
+
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        begin = partial(ranges.begin_named, "clip", name)
+        if not _patch_inside_decorator(patches, getattr(torch.nn.utils, name), begin):
+            patch(torch.nn.utils, name, begin)
+
+
+def _patch_inside_decorator(patches: Patches, decorated: Callable[..., Any], begin: Begin) -> bool:
+    """Swap the function that a decorator closed over, which reaches names imported earlier too."""
+    function = getattr(decorated, "__wrapped__", None)
+    for cell in decorated.__closure__ or ():
+        if function is not None and cell.cell_contents is function:
+            cell.cell_contents = intercepted(function, begin)
+            patches.on_undo(partial(setattr, cell, "cell_contents", function))
+            return True
+    return False
+
+
+class _Thread(threading.local):
+    action: str | None = None
+
+
+class _OptimizerRanges:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._thread = _Thread()
+        self._ordinals: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._unused_ordinals = itertools.count()
+
+    def begin_for_argument(
+        self,
+        action: str,
+        position: int,
+        frame: FrameType,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> End | None:
+        optimizer = args[position] if len(args) > position else kwargs.get("optimizer")
+        return self._begin(action, type(optimizer).__name__, optimizer, frame)
+
+    def begin_step_of(self, reference: Callable[[], Any], frame: FrameType, *_: Any) -> End | None:
+        return self.begin_for_argument("step", 0, frame, (reference(),), {})
+
+    def begin_named(self, action: str, name: str, frame: FrameType, *_: Any) -> End | None:
+        return self._begin(action, name, None, frame)
+
+    def _begin(self, action: str, name: str, optimizer: object, frame: FrameType) -> End | None:
+        outer = self._thread.action
+        # A step that delegates, to `super()` or to an inner optimizer, is still one step.
+        if outer == action or not self._recorder.is_recording():
+            return None
+        attrs: Attributes = (("action", action),)
+        if optimizer is not None:
+            if optimizer not in self._ordinals:
+                self._ordinals[optimizer] = next(self._unused_ordinals)
+            attrs += (("optimizer", self._ordinals[optimizer]),)
+        end_range = self._recorder.begin(Kind.OPTIMIZER, name, attrs, frame)
+        if end_range is None:
+            return None
+        self._thread.action = action
+        return partial(self._end, end_range, outer)
+
+    def _end(self, end_range: End, outer: str | None) -> None:
+        self._thread.action = outer
+        end_range()

@@ -1,0 +1,117 @@
+"""Turning calls into markers: each distinct text is made once, and each thread's ranges nest."""
+
+from __future__ import annotations
+
+import threading
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+
+from pyprof.markers import Kind, Marker, encode
+from pyprof.nvtx_patch.arguments import ArgumentsKey, arguments_key, values_of
+from pyprof.nvtx_patch.frames import NO_STACK, StackKey, frames_of, stack_key
+from pyprof.nvtx_patch.interception import End, warn_once
+from pyprof.nvtx_patch.operators import Operator
+from pyprof.nvtx_patch.sink import Sink
+
+# NVTX never frees a registered text; with its key, one takes about 1.5 KB.
+MAX_TEXTS_WITH_ARGUMENTS = 100_000
+MAX_TEXTS = 150_000
+
+Attributes = tuple[tuple[str, Any], ...]
+
+next_sequence_number = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+
+
+class _Thread(threading.local):
+    # The intercepting frame of the innermost open range that has a stack.
+    anchor: FrameType | None = None
+    # The first sequence number that no marker covers. None while the last marker that carried
+    # one is still at work, and so covers whatever is made.
+    first_uncovered: int | None = None
+
+
+class Recorder:
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.active = True
+        self._thread = _Thread()
+        self._labels: dict[tuple[Any, ...], Any] = {}
+
+    def is_recording(self) -> bool:
+        """False also while a tracer runs the code: those calls do no real work."""
+        return self.active and not is_compiling() and not torch._C._is_tracing()
+
+    def begin_operator(
+        self, operator: Operator, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> End | None:
+        if not self.is_recording():
+            return None
+        stack = stack_key(frame.f_back, self._thread.anchor)
+        label = self.label(Kind.OP, operator.name, (), stack, arguments_key(operator, args, kwargs))
+        return self._push(label, frame, numbered=torch.is_grad_enabled())
+
+    def begin(
+        self, kind: Kind, name: str, attrs: Attributes, frame: FrameType, numbered: bool = False
+    ) -> End | None:
+        """Open a range with the stack that leads to ``frame``, which has intercepted a call."""
+        label = self.label(kind, name, attrs, stack_key(frame.f_back, self._thread.anchor))
+        return self._push(label, frame, numbered)
+
+    def mark(self, kind: Kind, attrs: Attributes = (), payload: int | None = None) -> None:
+        label = self.label(kind, "", attrs)
+        if label is not None:
+            self.sink.mark(label, payload)
+
+    def mark_any_gap(self) -> int:
+        """Report nodes made since the last operator ended. Returns the next sequence number."""
+        number: int = next_sequence_number()
+        first_uncovered = self._thread.first_uncovered
+        if first_uncovered is not None and first_uncovered != number:
+            self.mark(Kind.GAP, payload=first_uncovered)
+        self._thread.first_uncovered = None
+        return number
+
+    def label(
+        self,
+        kind: Kind,
+        name: str,
+        attrs: Attributes = (),
+        stack: StackKey = NO_STACK,
+        arguments: ArgumentsKey | None = None,
+    ) -> Any:
+        """The sink's label for a marker, or None when there is no room for another text."""
+        key = (kind._value_, name, attrs, stack, arguments)  # an enum's own hash is slow
+        label = self._labels.get(key)
+        if label is not None:
+            return label
+        if len(self._labels) >= (MAX_TEXTS if arguments is None else MAX_TEXTS_WITH_ARGUMENTS):
+            warn_once(
+                "texts",
+                f"the program has made {len(self._labels):,} distinct markers. To bound memory, "
+                "new ones go without shapes and arguments. Record fewer steps to keep them.",
+            )
+            return None if arguments is None else self.label(kind, name, attrs, stack)
+        args, kwargs = (None, ()) if arguments is None else values_of(arguments)
+        marker = Marker(kind, name, args, kwargs, frames_of(stack), stack[0], dict(attrs))
+        label = self._labels[key] = self.sink.register(encode(marker))
+        return label
+
+    def _push(self, label: Any, frame: FrameType, numbered: bool) -> End | None:
+        if label is None:
+            return None
+        self.sink.push(label, self.mark_any_gap() if numbered else None)
+        thread = self._thread
+        end = partial(self._pop, thread.anchor, numbered)
+        thread.anchor = frame
+        return end
+
+    def _pop(self, anchor: FrameType | None, numbered: bool) -> None:
+        thread = self._thread
+        thread.anchor = anchor
+        if numbered and thread.first_uncovered is None:
+            thread.first_uncovered = next_sequence_number()
+        self.sink.pop()

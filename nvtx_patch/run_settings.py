@@ -1,0 +1,33 @@
+"""What `pyprof run` tells the processes that it starts, through their environment."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+VARIABLE = "PYPROF_RUN"
+# The name of the range that nsys is told to record.
+CAPTURE_RANGE = "recording"
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    skip: int = 0
+    steps: int | None = None
+    # The folder for the embedded recorder's traces; None under nsys.
+    embedded_folder: str | None = None
+
+    def environment(self) -> dict[str, str]:
+        """The current environment, changed so that every Python process starts capture."""
+        paths = [str(Path(__file__).parent / "bootstrap"), os.environ.get("PYTHONPATH")]
+        return {
+            **os.environ,
+            VARIABLE: json.dumps(asdict(self)),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        }
+
+
+def from_environment() -> RunSettings | None:
+    return RunSettings(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
