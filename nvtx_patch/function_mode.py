@@ -17,8 +17,6 @@ from pyprof.nvtx_patch.operators import Operator, is_permanent, operator_of
 from pyprof.nvtx_patch.recorder import Recorder
 
 _ATTENTION = torch.nn.functional.multi_head_attention_forward
-# Before 2.5 a device context leaves by popping the top of the stack, as other modes do.
-_DEVICE_CONTEXT_STAYS_LOWEST = torch.__version__ >= "2.5"  # compares as a version
 
 
 class OperatorMode(TorchFunctionMode):
@@ -66,8 +64,7 @@ class OperatorMode(TorchFunctionMode):
         modes = _get_current_function_mode_stack()
         if any(mode is self for mode in modes):
             return False
-        has_device = bool(modes) and isinstance(modes[0], DeviceContext)
-        modes.insert(1 if has_device and _DEVICE_CONTEXT_STAYS_LOWEST else 0, self)
+        modes.insert(1 if modes and _must_stay_lowest(modes[0]) else 0, self)
         _set_mode_stack(modes)
         return True
 
@@ -79,6 +76,15 @@ class OperatorMode(TorchFunctionMode):
         if is_permanent(function):
             self._operators[function] = operator
         return operator
+
+
+def _must_stay_lowest(mode: TorchFunctionMode) -> bool:
+    """From torch 2.5 on, the mode of ``set_default_device`` leaves from the bottom of the stack.
+
+    That of ``with torch.device(...)`` has the same class, but is pushed without being entered.
+    """
+    was_entered = isinstance(mode, DeviceContext) and hasattr(mode, "old_device")
+    return was_entered and torch.__version__ >= "2.5"  # compares as a version
 
 
 def _set_mode_stack(modes: list[Any]) -> None:

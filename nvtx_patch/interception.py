@@ -72,12 +72,17 @@ def shielded(action: Callable[..., _Result], *args: Any) -> _Result | None:
 def intercepted(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     """``function``, with the range that ``begin`` opens around each call."""
 
+    # To inline the wrapper for an object made inside compiled code, torch.compile must understand
+    # all that it closes over. A plain function it does; a bound method breaks the graph.
+    def open_range(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
+        return begin(frame, args, kwargs)
+
     @functools.wraps(function)
     @never_compiled
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return function(*args, **kwargs)
-        end = shielded(begin, sys._getframe(), args, kwargs)
+        end = shielded(open_range, sys._getframe(), args, kwargs)
         try:
             return function(*args, **kwargs)
         finally:

@@ -1,0 +1,69 @@
+"""With capture on, a program gives the same values, devices and exceptions as without."""
+
+import pytest
+import torch
+
+from pyprof.markers import Kind
+from pyprof.nvtx_patch import session
+from tests.capture.memory_sink import MemorySink, capturing
+from tests.capture.scenarios import SCENARIOS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def outcome(scenario):
+    torch.manual_seed(0)
+    return comparable(scenario())
+
+
+def comparable(value):
+    if isinstance(value, torch.Tensor):
+        return value.tolist(), value.dtype, value.device, value.requires_grad
+    if isinstance(value, (list, tuple)):
+        return [comparable(item) for item in value]
+    return value
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
+def test_same_outcome(scenario):
+    expected = outcome(scenario)
+    with capturing() as sink:
+        actual = outcome(scenario)
+    assert actual == expected
+    assert sink.of(Kind.OP)
+
+
+def test_init_inside_a_device_block():
+    sink = MemorySink()
+    with torch.device("meta"):
+        session.start(sink)
+        inside = torch.ones(1)
+    after = torch.zeros(1)
+    assert (inside.device.type, after.device.type) == ("meta", "cpu")
+    assert sink.names(Kind.OP) == ["ones", "zeros"]
+
+
+def test_init_after_set_default_device():
+    torch.set_default_device("meta")
+    try:
+        with capturing() as sink:
+            inside = torch.ones(1)
+            torch.set_default_device(None)
+            after = torch.zeros(1)
+    finally:
+        torch.set_default_device(None)
+    assert (inside.device.type, after.device.type) == ("meta", "cpu")
+    assert sink.names(Kind.OP) == ["ones", "zeros"]
+
+
+def test_init_inside_the_users_profiler():
+    with torch.profiler.profile() as profile, capturing() as sink:
+        torch.ones(1, requires_grad=True).sin().backward()
+    assert "SinBackward0" in {event.name for event in profile.events()} & {*sink.names(Kind.NODE)}
+
+
+def test_the_fused_inference_kernel_is_marked():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    with capturing() as sink, torch.no_grad():
+        layer(torch.ones(2, 3, 8))
+    assert sink.op("_transformer_encoder_layer_fwd").layer == "TransformerEncoderLayer"
