@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyprof.cost.arguments import Arguments, as_dtype
 from pyprof.cost.registry import Cost, backward, declare, formula
 from pyprof.cost.tensors import UNSIZED, Tensor, promote, require, traffic
-from pyprof.markers import Opaque, TensorSpec
+from pyprof.markers import Opaque, TensorList, TensorSpec
 
 _CASTS = {
     "half": "float16",
@@ -72,11 +72,10 @@ def concatenation(args: Arguments) -> Cost:
     listed = args.get("tensors")
     if isinstance(listed, TensorSpec):  # emit_nvtx: flattened, and without dtypes
         return Cost(0, None)
-    if isinstance(listed, tuple):
-        parts = args.tensors("tensors")
-        joined = Tensor((sum(part.numel for part in parts),), promote(parts))
-        return Cost(0, traffic(*parts, joined))
-    return Cost(0, traffic(args.joined("tensors"), args.joined("tensors")))
+    is_cut_short = isinstance(listed, TensorList) and listed.count > len(listed.head)
+    parts = [args.joined("tensors")] if is_cut_short else args.tensors("tensors")
+    joined = Tensor((sum(part.numel for part in parts),), promote(parts))
+    return Cost(0, traffic(*parts, joined))
 
 
 def _repeated(args: Arguments) -> Tensor:
@@ -138,5 +137,5 @@ def filled_tensor(args: Arguments) -> Cost:
     return Cost(0, traffic(Tensor((), dtype).resized(*args.integers("size"))))
 
 
-declare("copy", "item _local_scalar_dense tolist numpy tensor as_tensor scalar_tensor")
+declare("copy", "item is_nonzero _local_scalar_dense tolist numpy tensor as_tensor scalar_tensor")
 declare("copy", "im2col col2im fold flatten_dense_tensors")

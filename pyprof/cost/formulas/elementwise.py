@@ -16,13 +16,12 @@ _PREDICATES = (
     "logical_xor logical_not isnan isinf isfinite isneginf isposinf signbit"
 )
 _BITWISE = (
-    "bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift and or "
-    "xor invert lshift rshift __and__ __or__ __xor__ __iand__ __ior__ __ixor__"
+    "bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift "
+    "__and__ __or__ __xor__ __iand__ __ior__ __ixor__"
 )
-_SUMS = "add sub subtract rsub radd"
-_PRODUCTS = "mul multiply rmul"
-_QUOTIENTS = "div divide true_divide rdiv rtruediv"
-_POWERS = "pow rpow"
+_SUMS = "add sub subtract rsub"
+_PRODUCTS = "mul multiply"
+_QUOTIENTS = "div divide true_divide"
 _EXTREMES = "maximum minimum fmax fmin"
 _CLAMPS = "clamp clip clamp_min clamp_max"
 _ROUNDINGS = "floor ceil round trunc sign sgn"
@@ -72,8 +71,8 @@ def _operands(args: Arguments) -> tuple[list[Tensor], list[Tensor], Tensor]:
 @formula("elementwise", _SUMS, "input other alpha")
 @formula("elementwise", _QUOTIENTS, "input other rounding_mode")
 @formula("elementwise", f"{_PRODUCTS} {_EXTREMES} {_PREDICATES} {_BITWISE}", "input other")
-@formula("elementwise", "floor_divide floordiv remainder mod fmod atan2 xlogy", "input other")
-@formula("elementwise", _POWERS, "input other|exponent")
+@formula("elementwise", "floor_divide remainder fmod atan2 xlogy", "input other")
+@formula("elementwise", "pow", "input other|exponent")
 @formula("elementwise", "clamp clip clamp_min", "input min max")
 @formula("elementwise", "clamp_max", "input max")
 @formula("elementwise", "addcmul addcdiv", "input tensor1 tensor2 value")
@@ -132,7 +131,7 @@ def product_node(args: Arguments) -> Cost:
     return _gradient_cost(result, written, saved, len(written))
 
 
-@backward("div divide true_divide", "Div")
+@backward(_QUOTIENTS, "Div")
 def quotient_node(args: Arguments) -> Cost:
     """For a / b the gradients are g / b and -g a / b / b."""
     operands, _, result = _operands(args)
@@ -142,9 +141,8 @@ def quotient_node(args: Arguments) -> Cost:
     return _gradient_cost(result, written, divisor, 1)
 
 
-@backward("rdiv rtruediv", "Reciprocal", auxiliary="Mul")
-@backward(_POWERS, "Pow")
-@backward("addcmul addcdiv lerp atan2 xlogy")
+@backward(_QUOTIENTS, "Reciprocal", auxiliary="Mul")  # a number divided by a tensor
+@backward("pow addcmul addcdiv lerp atan2 xlogy")
 def three_step_node(args: Arguments) -> Cost:
     """About three operations per gradient, as in g n x^(n-1)."""
     operands, _, result = _operands(args)

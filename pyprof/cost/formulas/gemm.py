@@ -52,8 +52,6 @@ def _product(args: Arguments) -> Product:
     if args.name == "linear":
         return linear_product(args.tensor("input"), args.tensor("weight"), *args.optional("bias"))
     left, right = args.tensor("input"), args.tensor("other")
-    if args.name == "rmatmul":
-        left, right = right, left
     if args.name == "tensordot":
         return _tensordot(args, left, right)
     if args.name in ("outer", "ger"):
@@ -83,7 +81,7 @@ def _tensordot(args: Arguments, left: Tensor, right: Tensor) -> Product:
     return Product(2 * output.numel * inner, left, right, output)
 
 
-_PLAIN = "matmul linalg_matmul rmatmul mm bmm mv dot vdot"
+_PLAIN = "matmul linalg_matmul mm bmm mv dot vdot"
 _WITH_ADDEND = "addmm addmv baddbmm addbmm _addmm_activation"
 _PRODUCT_NODES = "Addbmm Addmm Addmv Baddbmm Bmm Dot Mm Mv Vdot"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pyprof.cost.arguments import Arguments, as_integers, as_tensor
 from pyprof.cost.registry import FREE, Cost, backward, declare, formula
 from pyprof.cost.tensors import Tensor, broadcast, require, traffic
-from pyprof.markers import Slice, TensorSpec, Value
+from pyprof.markers import Slice, TensorList, TensorSpec, Value
 
 _ALL = Slice(None, None, None)
 
@@ -39,6 +39,9 @@ def _slice_length(item: Slice, size: int) -> int:
 def _items(args: Arguments) -> list[Value]:
     """One item per indexed axis, or an ellipsis."""
     index = args.get("index")
+    if isinstance(index, TensorList):
+        require(index.count == len(index.head))
+        index = index.head
     items = index if isinstance(index, tuple) else (index,)
     if args.name in ("getitem", "setitem"):
         return [item for item in items if item is not None and not isinstance(item, bool)]

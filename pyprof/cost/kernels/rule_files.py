@@ -110,6 +110,6 @@ def _check_pattern(pattern: object) -> None:
 def _to_answer(key: str, value: object) -> str:
     if key == "tensor_core" and isinstance(value, bool):
         return "yes" if value else "no"
-    if not isinstance(value, str) or value not in _ANSWERS[key]:
+    if not isinstance(value, str) or value.lower() not in _ANSWERS[key]:
         raise ValueError(f"{key} is {value!r}, but must be one of {', '.join(_ANSWERS[key])}")
-    return value
+    return value.lower()
