@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DisableTorchFunction
 
 from pyprof.markers import Opaque, Slice, TensorList, TensorSpec, Value
 from pyprof.nvtx_patch import autocast
@@ -30,7 +31,6 @@ ArgumentsKey = tuple[tuple[Any, ...], tuple[tuple[str, Any], ...], torch.dtype |
 _PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _OWN_KEYS = frozenset({type(None), torch.dtype, torch.device})
 _FLOAT_KEYWORDS = frozenset({"p", "dropout", "dropout_p", "scale_factor"})
-_INT64_LIMIT = 2**63
 
 
 def arguments_key(
@@ -39,14 +39,14 @@ def arguments_key(
     if operator.swaps_operands:
         args = args[::-1]
     floats = operator.keeps_floats
+    positional: tuple[Any, ...] = ()
+    keywords: tuple[tuple[str, Any], ...] = ()
     # Neither a tensor subclass nor another mode may see us read a shape.
-    with torch._C.DisableTorchFunction():
-        positional = tuple([_part(value, floats, 0) for value in args[:MAX_ARGUMENTS]])
-        keywords = tuple(
-            [(k, _part(v, floats and k in _FLOAT_KEYWORDS, 0)) for k, v in kwargs.items()]
-            if kwargs
-            else ()
-        )
+    with DisableTorchFunction():
+        for value in args[:MAX_ARGUMENTS]:
+            positional += (_part(value, floats, 0),)
+        for name in kwargs:
+            keywords += ((name, _part(kwargs[name], floats and name in _FLOAT_KEYWORDS, 0)),)
         cast = None
         if (
             operator.name in autocast.OPERATORS
@@ -69,12 +69,14 @@ def values_of(key: ArgumentsKey) -> tuple[tuple[Value, ...], tuple[tuple[str, Va
 def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
     # Going by type() rather than isinstance() never runs a proxy object's `__class__`.
     kind = type(value)
-    if kind in _PLAIN_TENSORS or issubclass(kind, Tensor):
-        return "tensor", _shape(value), value.dtype, value.requires_grad
     if kind is int:
-        return value if -_INT64_LIMIT < value < _INT64_LIMIT else ("opaque", "int")
+        return value if -(2**63) < value < 2**63 else ("opaque", "int")
     if kind in _OWN_KEYS:
         return value
+    if kind in _PLAIN_TENSORS or issubclass(kind, Tensor):
+        # Hashing or printing a symbolic size would pin it to its present value.
+        has_no_shape = value.is_nested or value._has_symbolic_sizes_strides
+        return "tensor", None if has_no_shape else value.shape, value.dtype, value.requires_grad
     if kind is bool:
         return "bool", value
     if issubclass(kind, float):
@@ -103,17 +105,6 @@ def _sequence_part(items: Sequence[Any], keeps_floats: bool, depth: int) -> Any:
     if len(items) > MAX_ITEMS or depth >= MAX_NESTING:
         return "opaque", type(items).__name__
     return "items", *[_part(item, keeps_floats, depth + 1) for item in items]
-
-
-def _shape(tensor: Tensor) -> tuple[int, ...] | None:
-    if tensor.is_nested:
-        return None
-    shape = tensor.shape
-    for size in shape:
-        # Hashing or printing a symbolic size would pin it to its present value.
-        if type(size) is not int:
-            return None
-    return shape
 
 
 def _value(part: Any, cast: torch.dtype | None) -> Value:

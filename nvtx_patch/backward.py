@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
@@ -87,9 +87,10 @@ class _NodeRanges:
             roots = {out.grad_fn if torch.is_tensor(out) else out.node for out in outputs}
         seen = {None, *roots}
         pending = [root for root in roots if root is not None]
+        label_of = cache(partial(self._recorder.label, Kind.NODE))
         while pending:
             node = pending.pop()
-            label = self._recorder.label(Kind.NODE, node.name())
+            label = label_of(node.name())
             number = node._sequence_nr()
             payload = None if number == _ACCUMULATE_GRAD_NUMBER else number
             hook = partial(_before_node, self, label, payload, node in roots)

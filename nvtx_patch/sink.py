@@ -33,15 +33,18 @@ class Sink(Protocol):
 
 
 class NvtxSink(threading.local):
-    """Writes to an NVTX domain, through one attribute object per thread that it fills each time.
+    """Writes to an NVTX domain, refilling attribute objects that each thread has to itself.
 
     A shared object would let one thread overwrite another's payload just before it is sent.
     """
 
     def __init__(self, domain: Any) -> None:
         self._domain = domain
-        # Some nvtx releases cache attribute objects by their arguments, hence the unique payload.
-        self._attributes = domain.get_event_attributes(payload=threading.get_ident())
+        # Older nvtx releases cache these objects by their arguments, hence the unique message,
+        # and cannot clear a payload once it is set, hence two objects.
+        unique = f"thread {threading.get_ident()}"
+        self._with_payload = domain.get_event_attributes(unique, payload=0)
+        self._without_payload = domain.get_event_attributes(unique)
 
     def register(self, text: str) -> Any:
         return self._domain.get_registered_string(text)
@@ -62,9 +65,12 @@ class NvtxSink(threading.local):
         self._domain.mark(self._filled(label, payload))
 
     def _filled(self, label: Any, payload: int | None) -> Any:
-        attributes = self._attributes
+        if payload is None:
+            attributes = self._without_payload
+        else:
+            attributes = self._with_payload
+            attributes.payload = payload
         attributes.message = label
-        attributes.payload = payload
         return attributes
 
 

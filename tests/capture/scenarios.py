@@ -7,6 +7,7 @@ import pickle
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import gelu
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -177,6 +178,15 @@ def export():
         (program.module()(torch.randn(5, 4)), [str(node.target) for node in program.graph.nodes])
         for program in programs
     ]
+
+
+@scenario
+def symbolic_shapes():
+    def function(x):
+        return torch.vmap(torch.sin)(torch.cat([x, x]))
+
+    traced = make_fx(function, tracing_mode="symbolic")(torch.randn(3, 4))
+    return traced(torch.randn(5, 6)), traced.code
 
 
 @scenario

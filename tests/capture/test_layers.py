@@ -107,6 +107,7 @@ def test_wrappers_leave_no_trace(wrapped):
     assert sink.names(Kind.MODULE) == NET_LAYERS
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="its graphs call the modules themselves")
 def test_a_compiled_model_is_one_range_under_its_own_name():
     model = torch.compile(Net(), backend="eager")
     with capturing() as sink:
