@@ -24,10 +24,7 @@ nsys:
 	fi
 
 demo: $(VENV)/.installed nsys
-	mkdir -p pyprof-out
-	"$(NSYS)" profile -t cuda,nvtx -s none --cpuctxsw=none --export sqlite -f true -o pyprof-out/demo \
-	    $(BIN)/python examples/train_gpt.py
-	$(BIN)/pyprof-parse pyprof-out/demo.sqlite
+	PYPROF_NSYS="$(NSYS)" $(BIN)/pyprof run --skip 2 examples/train_gpt.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

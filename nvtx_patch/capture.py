@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,44 +17,68 @@ from pyprof.nvtx_patch import (
     fused_inference,
     modules,
     optimizers,
+    window_hooks,
 )
+from pyprof.nvtx_patch.embedded import EmbeddedSink
 from pyprof.nvtx_patch.function_mode import OperatorMode
 from pyprof.nvtx_patch.interception import forget_warnings, shielded
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Recorder
 from pyprof.nvtx_patch.sink import Sink
+from pyprof.nvtx_patch.window import Window
 
 
 class Capture:
-    def __init__(self, sink: Sink) -> None:
+    """Outside a window, only what counts steps and opens windows stays installed."""
+
+    shielded = staticmethod(shielded)
+
+    def __init__(self, sink: Sink, abandon: Callable[[], None]) -> None:
         forget_warnings()
+        self._sink = sink
         patches = self._patches = Patches()
         recorder = self._recorder = Recorder(sink)
-        mode = OperatorMode(recorder)
-        live_modules, live_optimizers = _live_instances(torch.nn.Module, torch.optim.Optimizer)
+        recorder.active = False
+        self.window = Window(recorder, self._mark_calls)
         # Each part leans on torch's internals, and one that a release breaks spares the others.
+        existing = _live_instances(torch.optim.Optimizer)
+        shielded(optimizers.install, patches, recorder, existing, self.window.after_update)
+        shielded(window_hooks.install, patches, self.window, sink, abandon)
+
+    def _mark_calls(self) -> Callable[[], None]:
+        patches, recorder = Patches(), self._recorder
+        mode = OperatorMode(recorder)
         shielded(_describe_process, recorder)
-        shielded(modules.install, patches, recorder, mode, live_modules)
+        shielded(modules.install, patches, recorder, mode, _live_instances(torch.nn.Module))
         shielded(backward.install, patches, recorder, mode)
         shielded(custom_operators.install, patches, recorder)
-        shielded(optimizers.install, patches, recorder, live_optimizers)
         shielded(data_loading.install, patches, recorder)
         shielded(fused_inference.install, patches, mode)
         shielded(mode.attach)
         patches.on_undo(mode.detach)
+        return patches.undo
+
+    def after_step_call(self) -> None:
+        if not torch.compiler.is_compiling():
+            shielded(self.window.after_step_call)
 
     def wrap(self, owner: object, name: str) -> None:
         shielded(custom_operators.wrap, self._patches, self._recorder, owner, name)
 
-    def stop(self) -> None:
-        # A wrapper that the program has kept a reference to only passes calls on from now.
-        self._recorder.active = False
+    def stop(self, keep: bool = True) -> None:
+        shielded(self.window.end_plan if keep else self.window.close)
+        self.detach()
+        if isinstance(self._sink, EmbeddedSink):
+            shielded(self._sink.close, keep)
+
+    def detach(self) -> None:
+        """Undo every patch without a word to the sink. A wrapper still in use only passes calls on."""
+        self.window.stop_marking()
         self._patches.undo()
 
 
-def _live_instances(*classes: type) -> list[list[Any]]:
-    found = [thing for thing in gc.get_objects() if issubclass(type(thing), classes)]
-    return [[thing for thing in found if isinstance(thing, kind)] for kind in classes]
+def _live_instances(kind: type) -> list[Any]:
+    return [thing for thing in gc.get_objects() if issubclass(type(thing), kind)]
 
 
 def _describe_process(recorder: Recorder) -> None:

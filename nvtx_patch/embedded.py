@@ -40,10 +40,10 @@ class EmbeddedSink:
     def open(self) -> None:
         if self._is_running or self._is_done:
             return
-        if torch.autograd._profiler_enabled():
+        if _autograd._profiler_enabled():
             self.give_way()
             return
-        activities = set(torch.autograd._supported_activities())
+        activities = set(_autograd._supported_activities())
         config = torch.autograd.profiler.profile(
             use_kineto=True, experimental_config=_for_all_threads()
         ).config()
@@ -103,6 +103,6 @@ class EmbeddedSink:
 
 def _for_all_threads() -> Any:
     try:
-        return _ExperimentalConfig(profile_all_threads=True)  # type: ignore[call-arg]
+        return _ExperimentalConfig(profile_all_threads=True)
     except TypeError:  # older torch records the starting thread and autograd's
         return _ExperimentalConfig()

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from pyprof.markers import Kind
@@ -20,8 +21,15 @@ from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Attributes, Recorder
 
 
-def install(patches: Patches, recorder: Recorder, existing: Iterable[Optimizer]) -> None:
-    ranges = _OptimizerRanges(recorder)
+def install(
+    patches: Patches,
+    recorder: Recorder,
+    existing: Iterable[Optimizer],
+    after_update: Callable[[int], None],
+) -> None:
+    """``after_update`` is told each optimizer's ordinal as it finishes a step, recording or not."""
+    ranges = _OptimizerRanges(recorder, after_update)
+    patches.on_undo(ranges.retire)
 
     def patch(owner: object, name: str, begin: Begin) -> None:
         if not patches.is_replaced(owner, name):
@@ -30,7 +38,7 @@ def install(patches: Patches, recorder: Recorder, existing: Iterable[Optimizer])
     def patch_class_of(optimizer: Optimizer) -> None:
         for action in ("step", "zero_grad"):
             owner = next(kind for kind in type(optimizer).__mro__ if action in vars(kind))
-            if recorder.active and inspect.isfunction(vars(owner)[action]):
+            if ranges.is_in_use and inspect.isfunction(vars(owner)[action]):
                 patch(owner, action, partial(ranges.begin_for_argument, action, 0))
 
     for optimizer in existing:
@@ -70,11 +78,16 @@ class _Thread(threading.local):
 
 
 class _OptimizerRanges:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, after_update: Callable[[int], None]) -> None:
+        self.is_in_use = True
         self._recorder = recorder
+        self._after_update = after_update
         self._thread = _Thread()
         self._ordinals: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._unused_ordinals = itertools.count()
+
+    def retire(self) -> None:
+        self.is_in_use = False
 
     def begin_for_argument(
         self,
@@ -96,19 +109,24 @@ class _OptimizerRanges:
     def _begin(self, action: str, name: str, optimizer: object, frame: FrameType) -> End | None:
         outer = self._thread.action
         # A step that delegates, to `super()` or to an inner optimizer, is still one step.
-        if outer == action or not self._recorder.is_recording():
+        if outer == action or not self.is_in_use or is_compiling():
             return None
         attrs: Attributes = (("action", action),)
+        updated = None
         if optimizer is not None:
             if optimizer not in self._ordinals:
                 self._ordinals[optimizer] = next(self._unused_ordinals)
             attrs += (("optimizer", self._ordinals[optimizer]),)
-        end_range = self._recorder.begin(Kind.OPTIMIZER, name, attrs, frame)
-        if end_range is None:
-            return None
+            updated = self._ordinals[optimizer] if action == "step" else None
+        end_range = None
+        if self._recorder.is_recording():
+            end_range = self._recorder.begin(Kind.OPTIMIZER, name, attrs, frame)
         self._thread.action = action
-        return partial(self._end, end_range, outer)
+        return partial(self._end, end_range, outer, updated)
 
-    def _end(self, end_range: End, outer: str | None) -> None:
+    def _end(self, end_range: End | None, outer: str | None, updated: int | None) -> None:
         self._thread.action = outer
-        end_range()
+        if end_range is not None:
+            end_range()
+        if updated is not None:
+            self._after_update(updated)

@@ -5,49 +5,140 @@ from __future__ import annotations
 import atexit
 import importlib.util
 import inspect
+import itertools
 import os
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyprof.errors import ToolError, UsageError
+from pyprof.nvtx_patch import run_settings
 from pyprof.nvtx_patch.patches import reference_to
+from pyprof.nvtx_patch.run_settings import RunSettings
 from pyprof.nvtx_patch.sink import Sink, attached_profiler
 
 if TYPE_CHECKING:
     from pyprof.nvtx_patch.capture import Capture
 
+# How many steps to skip, and how many to record.
+_Plan = tuple[int, int | None]
+
 _capture: Capture | None = None
-_awaiting_capture: list[tuple[Callable[[], Any], str]] = []
+_recordings = itertools.count()
+_wrapped: list[tuple[Callable[[], Any], str]] = []
 
 
-def init(*, enable_function_stack: bool = True) -> None:
+def init(*, skip: int = 0, steps: int | None = None, enable_function_stack: bool = True) -> None:
     """Mark operators, layers, backward nodes, optimizer steps and data loading from here on.
 
-    It does nothing when no profiler is attached, or when called again. ``enable_function_stack``
-    is accepted for scripts written for NVIDIA's PyProf; stacks are always recorded.
+    With ``skip`` or ``steps``, record only ``steps`` steps after the first ``skip``. It does nothing
+    when no profiler is attached, and twice is the same as once. ``enable_function_stack`` is
+    accepted for scripts written for NVIDIA's PyProf; stacks are always recorded.
     """
-    sink = attached_profiler()
-    if sink is not None:
-        start(sink)
+    _check_window(skip, steps)
+    _start_where_wanted(None, (skip, steps) if skip or steps else None)
 
 
-def start(sink: Sink) -> None:
+@contextmanager
+def record(
+    output: str | os.PathLike[str] | None = None, *, skip: int = 0, steps: int | None = None
+) -> Iterator[None]:
+    """Record this block alone, or ``steps`` of its steps after the first ``skip``.
+
+    Under nsys or `pyprof run`, the block goes into their trace. Otherwise the embedded recorder
+    writes it to ``output``, a JSON file; with no ``output`` either, nothing is recorded.
+    """
+    _check_window(skip, steps)
+    if output is not None and not Path(output).absolute().parent.is_dir():
+        raise UsageError(
+            f"Cannot record to {output}: its folder does not exist.", "Create it first."
+        )
+    outer = _capture
+    has_plan = _start_where_wanted(output, (skip, steps))
+    try:
+        yield
+    finally:
+        if outer is None:
+            _stop()
+        elif has_plan:
+            outer.shielded(outer.window.end_plan)
+
+
+def step() -> None:
+    """Say that a step has ended. Only a loop without an optimizer needs to."""
+    if _capture is not None:
+        _capture.after_step_call()
+
+
+def _check_window(skip: int, steps: int | None) -> None:
+    if skip < 0 or (steps is not None and steps < 1):
+        raise UsageError(
+            f"Cannot record {steps} steps after skipping {skip}.",
+            "`skip` is at least 0, and `steps` at least 1.",
+        )
+
+
+def _start_where_wanted(output: str | os.PathLike[str] | None, plan: _Plan | None) -> bool:
+    """Whether ``plan`` was taken up. One that is in force, such as `pyprof run`'s, stays."""
+    if _capture is None:
+        settings = run_settings.from_environment()
+        sink = _choose_sink(settings, output)
+        if sink is None:
+            return False
+        is_runs = settings is not None and bool(settings.skip or settings.steps)
+        capture = start(sink, (settings.skip, settings.steps) if settings and is_runs else plan)
+        capture.window.announces = bool(settings and settings.steps)
+        return not is_runs
+    if plan is None or _capture.window.is_planned:
+        return False
+    _capture.shielded(_capture.window.plan, *plan)
+    return True
+
+
+def _choose_sink(
+    settings: RunSettings | None, output: str | os.PathLike[str] | None
+) -> Sink | None:
+    if settings and settings.embedded_folder:
+        name = f"trace-{socket.gethostname()}-{os.getpid()}-{next(_recordings)}.json"
+        output = Path(settings.embedded_folder, name)
+    else:
+        sink = attached_profiler(
+            run_settings.CAPTURE_RANGE if settings and settings.steps else None
+        )
+        if sink is not None or output is None:
+            return sink
+    _require_torch()
+    from pyprof.nvtx_patch.embedded import EmbeddedSink
+
+    return EmbeddedSink(Path(output).absolute())
+
+
+def _require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise ToolError(
+            "Recording needs PyTorch, which is not installed.", "Install it with: pip install torch"
+        )
+
+
+def start(sink: Sink, plan: _Plan | None = None) -> Capture:
     """Capture into ``sink``, unless a capture is running already."""
     global _capture
     if _capture is not None:
-        return
-    if importlib.util.find_spec("torch") is None:
-        raise ToolError(
-            "Recording needs PyTorch, which is not installed.",
-            "Install it with: pip install 'pyprof-nsys[torch]'",
-        )
+        return _capture
+    _require_torch()
     from pyprof.nvtx_patch.capture import Capture
 
-    _capture = Capture(sink)
-    for owner_reference, name in _awaiting_capture:
+    capture = _capture = Capture(sink, abandon=lambda: _stop(keep=False))
+    for owner_reference, name in _wrapped:
         if (owner := owner_reference()) is not None:
-            _capture.wrap(owner, name)
-    _awaiting_capture.clear()
+            capture.wrap(owner, name)
+    if plan is None:
+        capture.shielded(capture.window.start_marking)
+    else:
+        capture.shielded(capture.window.plan, *plan)
+    return capture
 
 
 def wrap(owner: object, name: str) -> None:
@@ -59,22 +150,33 @@ def wrap(owner: object, name: str) -> None:
     _check_wrappable(owner, name)
     if _capture is not None:
         _capture.wrap(owner, name)
-        return
-    _awaiting_capture[:] = [
+    _wrapped[:] = [
         (reference, other_name)
-        for reference, other_name in _awaiting_capture
+        for reference, other_name in _wrapped
         if reference() is not None and not (reference() is owner and other_name == name)
     ]
-    _awaiting_capture.append((reference_to(owner), name))
+    _wrapped.append((reference_to(owner), name))
 
 
 def shutdown() -> None:
     """Undo ``init()`` and every ``wrap()``."""
+    _wrapped.clear()
+    _stop()
+
+
+def _stop(keep: bool = True) -> None:
     global _capture
     capture, _capture = _capture, None
-    _awaiting_capture.clear()
     if capture is not None:
-        capture.stop()
+        capture.stop(keep)
+
+
+def _after_fork() -> None:
+    """A profiler's buffers do not survive a fork, so loader workers must not write to them."""
+    global _capture
+    capture, _capture = _capture, None
+    if capture is not None:
+        capture.detach()
 
 
 def _check_wrappable(owner: object, name: str) -> None:
@@ -95,5 +197,4 @@ def _check_wrappable(owner: object, name: str) -> None:
 
 atexit.register(shutdown)
 if hasattr(os, "register_at_fork"):
-    # A profiler's buffers do not survive a fork, so loader workers must not write to them.
-    os.register_at_fork(after_in_child=shutdown)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -13,6 +13,15 @@ from pyprof.markers import DOMAIN
 class Sink(Protocol):
     """A destination for ranges and instants. Any thread may call any method."""
 
+    # Whether the recorder notes when each node of a CUDA graph was captured.
+    links_graph_nodes: bool
+
+    def open(self) -> None:
+        """Markers are about to come. It is called again for each window."""
+
+    def close(self) -> None:
+        """Nothing more is wanted of this run."""
+
     def register(self, text: str) -> Any:
         """The label, never None, that stands for ``text`` in the other calls."""
 
@@ -38,13 +47,24 @@ class NvtxSink(threading.local):
     A shared object would let one thread overwrite another's payload just before it is sent.
     """
 
-    def __init__(self, domain: Any) -> None:
+    links_graph_nodes = True
+
+    def __init__(self, domain: Any, capture_range: int | None) -> None:
         self._domain = domain
+        self._capture_range = capture_range
         # Older nvtx releases cache these objects by their arguments, hence the unique message,
         # and cannot clear a payload once it is set, hence two objects.
         unique = f"thread {threading.get_ident()}"
         self._with_payload = domain.get_event_attributes(unique, payload=0)
         self._without_payload = domain.get_event_attributes(unique)
+
+    def open(self) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._capture_range is not None:
+            self.end(self._capture_range)
+            self._capture_range = None
 
     def register(self, text: str) -> Any:
         return self._domain.get_registered_string(text)
@@ -74,7 +94,14 @@ class NvtxSink(threading.local):
         return attributes
 
 
-def attached_profiler() -> Sink | None:
-    """A sink for the profiler that listens to this process's NVTX calls, if there is one."""
+def attached_profiler(capture_range: str | None = None) -> Sink | None:
+    """A sink for the profiler that listens to this process's NVTX calls, if there is one.
+
+    ``capture_range`` starts now, not with the window, so that earlier CUDA graph captures are in it.
+    """
     domain = nvtx.get_domain(DOMAIN)
-    return NvtxSink(domain) if isinstance(domain, nvtx.Domain) else None
+    if not isinstance(domain, nvtx.Domain):
+        return None
+    if capture_range is None:
+        return NvtxSink(domain, None)
+    return NvtxSink(domain, domain.start_range(domain.get_event_attributes(capture_range)))

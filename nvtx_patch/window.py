@@ -56,7 +56,7 @@ class Window:
             self._recorder.active = True
             self._unmark = self._mark()
 
-    def _stop_marking(self) -> None:
+    def stop_marking(self) -> None:
         unmark, self._unmark = self._unmark, None
         self._recorder.active = False
         if unmark is not None:
@@ -70,7 +70,7 @@ class Window:
     def close(self) -> None:
         self._end(self._range)
         self._range = None
-        self._stop_marking()
+        self.stop_marking()
 
     def _start(self, attrs: tuple[tuple[str, Any], ...]) -> Any:
         label = self._recorder.label(Kind.WINDOW, "", attrs)
@@ -90,7 +90,7 @@ class Window:
     def end_graph_capture(self) -> None:
         self._end(self._graph_range)
         if self._marks_for_graph:
-            self._stop_marking()
+            self.stop_marking()
         self._graph_range, self._marks_for_graph = None, False
 
     def after_step_call(self) -> None:

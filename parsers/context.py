@@ -200,7 +200,9 @@ class Context:
         outermost = tree.nearest((holder != NONE) & (holder[tree.parent] == NONE))
         in_module = tree.nearest(tree.role == Role.MODULE) != NONE
         rows = np.flatnonzero((tree.phase == FORWARD) & (outermost != NONE) & ~in_module)
-        trained = {k: p.first_forward for k, p in processes.items() if p.has(Role.BACKWARD)}
+        trained = {
+            k: p.first_forward for k, p in processes.items() if p.attrs and p.has(Role.BACKWARD)
+        }
         op = outermost[rows]
         first = per_process(tree.thread[op] >> 32, trained)
         tree.phase[rows[(first != NONE) & ((tree.start[op] < first) | (tree.seq[op] == NONE))]] = (

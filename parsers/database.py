@@ -55,7 +55,7 @@ class Database:
 
     def damaged(self, cause: object) -> InputError:
         return InputError(
-            f"{self.shown_as} is damaged: {str(cause)[:300]}.",
+            f"{self.shown_as} is damaged: {str(cause).splitlines()[0][:300]}.",
             "Copy it again, or export it again with `nsys export --type sqlite REPORT`.",
         )
 

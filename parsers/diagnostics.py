@@ -17,6 +17,10 @@ MESSAGES = {
     "impossible_time": "These events end before they start. They are kept, with no length.",
     "open_range": "These ranges were never closed. They end with the trace.",
     "unreadable_marker": "These markers are malformed or too long, and were left out.",
+    "unreadable_event": "These events are malformed, and were left out.",
+    "kernel_outside_window": "These kernels ran outside the recording window, and were left out.",
+    "lines_of_definitions": "torch.profiler records the line at which a function is defined, not "
+    "the one that ran. `pyprof run` records exact lines.",
     "node_without_forward": "The forward operator of these autograd nodes is not in the trace.",
     "op_without_formula": "There is no cost formula for this operator; its cost is null.",
     "op_cost_unknown": "The trace lacks arguments that this operator's formula needs; its cost is "

@@ -2,31 +2,53 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pyprof.errors import InputError
+from pyprof.parsers.compression import is_compressed, unpack, unpacked_head
 from pyprof.parsers.database import Database
+from pyprof.parsers.kineto.reader import read_chrome_trace
 from pyprof.parsers.nsys import program, reader
+from pyprof.parsers.nvprof import is_nvprof, read_nvprof
 from pyprof.parsers.pipeline import Chunk, Options, correlate
-from pyprof.parsers.raw import Progress, RawTrace
+from pyprof.parsers.raw import Progress, RawTrace, no_progress
 from pyprof.parsers.spool import Storage
+from pyprof.tables.stored import PARQUET_MAGIC
 
 _SQLITE = b"SQLite format 3\0"
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
-_WHAT_WORKS = "pyprof reads nsys reports and their SQLite exports."
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
+_WHAT_WORKS = "pyprof reads nsys reports and exports, torch.profiler's JSON, and nvprof databases."
 
 
-def _quiet(stage: str, done: float) -> None:
-    pass
+def _head_or_nothing(path: Path) -> bytes:
+    try:
+        return first_bytes(path)
+    except InputError:
+        return b""
 
 
-def parse_file(path: Path, options: Options, progress: Progress = _quiet) -> Iterator[Chunk]:
+def is_parquet(path: Path) -> bool:
+    return _head_or_nothing(path).startswith(PARQUET_MAGIC)
+
+
+def looks_like_trace(path: Path) -> bool:
+    """For picking a folder's files. Any JSON or compressed file can be passed by name."""
+    head = _head_or_nothing(path)
+    if is_compressed(head):
+        head = unpacked_head(path, head)
+    is_chrome_trace = _JSON.match(head) and re.search(rb"traceEvents|schemaVersion", head)
+    return head.startswith((_SQLITE, _NSYS_REPORT)) or bool(is_chrome_trace)
+
+
+def parse_file(path: Path, options: Options, progress: Progress = no_progress) -> Iterator[Chunk]:
     """One trace file's tables, in chunks."""
     with ExitStack() as cleanup:
-        raw = RawTrace(path, "", cleanup.enter_context(closing(Storage())))
+        raw = RawTrace(path, "", cleanup.enter_context(closing(Storage(options.memory_bytes))))
         with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
             _read(path, raw, Path(scratch), progress)
         yield from correlate(raw, options, progress)
@@ -34,6 +56,8 @@ def parse_file(path: Path, options: Options, progress: Progress = _quiet) -> Ite
 
 def first_bytes(path: Path) -> bytes:
     try:
+        if path.exists() and not path.is_file():  # a pipe would block, and cannot be searched
+            raise InputError(f"{path} is not a plain file.", "Save the trace to a file first.")
         with path.open("rb") as file:
             head = file.read(512)
     except FileNotFoundError as error:
@@ -56,7 +80,15 @@ def _near_miss(path: Path) -> str:
 
 def _read(path: Path, raw: RawTrace, scratch: Path, progress: Progress) -> None:
     head = first_bytes(path)
-    if head.startswith(_NSYS_REPORT):
+    if is_compressed(head):
+        progress("Unpacking", 0)
+        (scratch / "unpacked").mkdir()
+        path = unpack(path, head, scratch / "unpacked")
+        with path.open("rb") as file:
+            head = file.read(512) or b"?"
+    if _JSON.match(head):
+        read_chrome_trace(path, raw, progress)
+    elif head.startswith(_NSYS_REPORT):
         progress("Exporting with nsys", 0)
         _read_database(program.export_report(path, scratch, raw.source), raw, progress)
     elif _SQLITE.startswith(head[: len(_SQLITE)]):
@@ -72,7 +104,11 @@ def _read(path: Path, raw: RawTrace, scratch: Path, progress: Progress) -> None:
 
 def _read_database(path: Path, raw: RawTrace, progress: Progress) -> None:
     with closing(Database(path, raw.source)) as database:
-        if not reader.is_export(database):
+        if is_nvprof(database):
+            raw.format = "nvprof"
+            read_nvprof(database, raw)
+        elif reader.is_export(database):
+            raw.format = "nsys"
+            reader.read_export(database, raw, progress)
+        else:
             raise InputError(f"{raw.source} is an SQLite database, but not a trace.", _WHAT_WORKS)
-        raw.format = "nsys"
-        reader.read_export(database, raw, progress)

@@ -29,6 +29,7 @@ class Role(enum.IntEnum):
     STEP_END = 11  # an instant
     STEP = 12  # a range around one step
     PROCESS = 13
+    WINDOW = 14
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Nest:
     ``order`` sorts the caller's rows; every other index is into the sorted rows.
     """
 
-    def __init__(self, thread: Array, start: Array, end: Array) -> None:
+    def __init__(self, thread: Array, start: Array, end: Array, rounding_ns: int = 0) -> None:
         self._threads = np.sort(factorize(thread)[1])
         self._first = int(start.min()) if len(start) else 0
         self._last = int(end.max()) if len(start) else 0
@@ -34,7 +34,10 @@ class Nest:
             self.order = np.lexsort((-finish, begin))
         self.start, self.end = begin[self.order], finish[self.order]
         self._check_depth()
-        self.parent = previous_reaching(self.end, self.end)
+        reach = self.end
+        if rounding_ns:  # a child may then seem to outlast its parent a little
+            reach = np.minimum(np.maximum(self.end - rounding_ns, self.start + 1), self.end)
+        self.parent = previous_reaching(self.end, reach)
 
     def _check_depth(self) -> None:
         if len(self.start) <= MAX_DEPTH:

@@ -131,8 +131,12 @@ class Piece:
         rows["step"] = step_numbers(self._steps, rows["process"], rows["start"])
         return take(rows, np.lexsort((rows["thread"], -rows["end"], rows["start"])))
 
-    def count_oddities(self, diagnostics: Diagnostics) -> None:
+    def tally(self, diagnostics: Diagnostics) -> None:
+        """Count the piece's own operators, and what is odd about them."""
         tree, context = self._tree, self._context
+        process = tree.thread[tree.is_op & context.is_own] >> 32
+        for key, summary in self._memory.survey.processes.items():
+            summary.op_count += int(np.count_nonzero(process == key))
         unpaired = (tree.role == Role.NODE) & (tree.seq != NONE) & (context.forward["op_id"] < 0)
         diagnostics.add("node_without_forward", np.count_nonzero(unpaired & context.is_own))
         if self._memory.survey.has_gpu_work:

@@ -24,9 +24,13 @@ from pyprof.parsers.spool import SAMPLE_STRIDE
 from pyprof.parsers.steps import Steps, find_steps
 from pyprof.parsers.structure import Structure
 from pyprof.parsers.survey import Survey, survey
+from pyprof.parsers.windows import keep_to_windows
 from pyprof.tables import schema
+from pyprof.tables.selection import EVERYTHING, Selection
 
 Chunk = tuple[str, pa.Table]
+
+SMALL_TABLES = ("processes", "devices", "steps", "diagnostics")
 
 _WORK_TABLES = {
     Work.KERNEL: schema.KERNELS,
@@ -42,24 +46,37 @@ class Options:
     tables: Collection[str] = tuple(schema.TABLES)
     step_range: str | None = None
     kernel_rules: tuple[Path, ...] = ()
-    # The rank of the file's first worker, if the trace itself does not tell.
+    selection: Selection = EVERYTHING
+    # The rank of the file's first worker, if the trace does not tell: by its name, or its turn.
+    named_rank: int | None = None
     first_rank: int = 0
     piece_rows: int = 400_000
+    # Raw rows beyond this wait on disk.
+    memory_bytes: int = 400 * 2**20
 
 
 def correlate(raw: RawTrace, options: Options, progress: Progress) -> Iterator[Chunk]:
     """The wanted tables, in chunks. Each table's chunks come in its own order."""
     rules = cost.KernelRules.load(options.kernel_rules)
     attach_launches(raw)
-    overview = survey(raw, options.first_rank)
+    keep_to_windows(raw)
+    overview = survey(raw, options.named_rank, options.first_rank)
     _refuse_empty(raw, overview)
+    origin_ns = min(process.start for process in overview.processes.values())
+    for name, chunk in _chunks(raw, overview, rules, options, progress):
+        yield name, options.selection.apply(name, chunk, origin_ns)
+
+
+def _chunks(
+    raw: RawTrace, overview: Survey, rules: cost.KernelRules, options: Options, progress: Progress
+) -> Iterator[Chunk]:
     steps = find_steps(raw, overview, options.step_range)
     memory = Memory(raw, overview)
     columnist = Columnist(raw, memory, rules)
     graphs = GraphCaptures(raw.diagnostics)
     queue = _StartOrder(raw)
     for piece, end, done in _pieces(raw, memory, steps, options.piece_rows):
-        piece.count_oddities(raw.diagnostics)
+        piece.tally(raw.diagnostics)
         work = piece.work()
         graphs.apply(work)
         for kind, table in _WORK_TABLES.items():
@@ -101,7 +118,7 @@ def _pieces(
         ranges = raw.ranges.overlapping(reach_back, reach + 1)
         ranges["end"] = np.maximum(np.minimum(ranges["end"], trace_end), ranges["start"])
         work = raw.launched.overlapping(reach_back, reach + 1)
-        tree = Structure(ranges, memory.facts)
+        tree = Structure(ranges, memory.facts, raw.rounding_ns, memory.survey.engine_threads)
         done = int(np.searchsorted(samples, end)) / len(samples)
         yield Piece(ranges, work, tree, (begin, end), memory, steps), end, done
         begin, reach_back = end, next_reach_back
@@ -133,7 +150,7 @@ class _StartOrder:
 
 
 def _refuse_empty(raw: RawTrace, overview: Survey) -> None:
-    roles = [role for role in Role if role is not Role.PROCESS]
+    roles = [role for role in Role if role not in (Role.PROCESS, Role.WINDOW)]
     if any(process.devices or process.has(*roles) for process in overview.processes.values()):
         return
     warnings = [w for w in dict.fromkeys(raw.recorder_warnings) if "CUDA" in w or "NVTX" in w]
@@ -157,6 +174,8 @@ def _small_tables(raw: RawTrace, overview: Survey, steps: dict[int, Steps]) -> I
         processes.append(
             {
                 **identity,
+                "rank_source": None if process.rank is None else overview.rank_source,
+                "op_count": process.op_count,
                 "source": raw.source.name,
                 "format": raw.format,
                 "clock_offset_ns": raw.clock_offset_ns,

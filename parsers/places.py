@@ -95,12 +95,14 @@ class Places:
         if site.role is not Role.FRAMES:
             name = site.name.removeprefix("layer:") if site.role is Role.LAYER else site.name
             nested = site.relative and outer.layer
-            layer_type = site.attr("type")
+            layer_type, model = site.attr("type"), site.attr("model")
+            if not nested and site.attr("instance") is not None:  # a root goes by its class
+                name, model = str(layer_type), site.attr("instance")
             place = replace(
                 place,
                 layer=f"{outer.layer}.{name}"[-4000:] if nested else name,
                 layer_type=layer_type if isinstance(layer_type, str) else None,
-                model=outer.model if nested else integer_or_none(site.attr("model")) or 0,
+                model=outer.model if nested else integer_or_none(model) or 0,
             )
         return place
 

@@ -22,6 +22,10 @@ OPEN = 2**62
 Progress = Callable[[str, float], None]
 
 
+def no_progress(stage: str, done: float) -> None:
+    pass
+
+
 class Work(enum.IntEnum):
     KERNEL = 0
     COPY = 1
@@ -147,6 +151,10 @@ class RawTrace:
     thread_names: dict[int, str] = field(default_factory=dict)
     # The bits of a process key that are the pid.
     pid_mask: int = 0x7FFFFFFF
+    # The pid of a trace that holds one process, whose key is then 0.
+    only_pid: int | None = None
+    # How far the recorder may have rounded a range's end.
+    rounding_ns: int = 0
     # By (pid, device number); pid NONE holds for every process.
     devices: dict[tuple[int, int], Device] = field(default_factory=dict)
     clock_offset_ns: int | None = None
@@ -164,7 +172,7 @@ class RawTrace:
         return own or self.devices.get((NONE, number), Device())
 
     def pid(self, process: int) -> int:
-        return process & self.pid_mask
+        return process & self.pid_mask if self.only_pid is None else self.only_pid
 
     def add_ranges(self, rows: Rows) -> None:
         self.ranges.append({**rows, "end": self._possible_end(rows)})

@@ -13,8 +13,6 @@ import numpy as np
 from pyprof.errors import OutputError
 from pyprof.parsers.rows import Array, Rows, concat, count, empty, take
 
-MEMORY_BUDGET_BYTES = 400 * 2**20
-
 # Every so-manieth row's time is kept, to choose cuts that give pieces of like size.
 SAMPLE_STRIDE = 64
 
@@ -22,7 +20,7 @@ SAMPLE_STRIDE = 64
 class Storage:
     """The memory budget and the overflow file that the spools of one trace share."""
 
-    def __init__(self, budget_bytes: int = MEMORY_BUDGET_BYTES) -> None:
+    def __init__(self, budget_bytes: int) -> None:
         self._left = budget_bytes
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
@@ -115,9 +113,10 @@ class Spool:
         return (self.read(block, *names) for block in self.blocks)
 
     def drain(self) -> Iterator[Rows]:
-        """Every block once, giving its memory back."""
-        while self.blocks:
-            block = self.blocks.pop(0)
+        """Every block once, giving its memory back. What is appended meanwhile stays."""
+        blocks, self.blocks, self.samples = self.blocks[::-1], [], []
+        while blocks:
+            block = blocks.pop()
             for stored in block.columns.values():
                 self.storage.release(stored)
             yield self.read(block)

@@ -32,6 +32,7 @@ class LabelFacts:
         self.name = per_label(labels, lambda label: names(label.name), np.int32)
         self.python_level = per_label(labels, lambda label: label.python_level, bool)
         self.named_as_node = per_label(labels, lambda x: bool(NODE_NAME.fullmatch(x.name)), bool)
+        self.is_old_node = per_label(labels, lambda label: bool(label.attr("old")), bool)
         self.creates_graph = per_label(labels, lambda x: bool(x.attr("create_graph")), bool)
         self.needs_grad = per_label(
             labels, lambda x: bool(x.call and any(t.requires_grad for t in x.call.tensors())), bool
@@ -39,11 +40,13 @@ class LabelFacts:
 
 
 class Structure:
-    def __init__(self, ranges: Rows, facts: LabelFacts) -> None:
-        outside = (Role.IGNORED, Role.USER, Role.STEP, Role.STEP_END, Role.PROCESS)
+    def __init__(
+        self, ranges: Rows, facts: LabelFacts, rounding_ns: int, engine_threads: list[int]
+    ) -> None:
+        outside = (Role.IGNORED, Role.USER, Role.STEP, Role.STEP_END, Role.PROCESS, Role.WINDOW)
         ranges = take(ranges, ~is_any(facts.role, *outside)[ranges["label"]])
         self.facts = facts
-        self.nest = Nest(ranges["thread"], ranges["start"], ranges["end"])
+        self.nest = Nest(ranges["thread"], ranges["start"], ranges["end"], rounding_ns)
         self.start, self.end, self.thread, self.label, self.seq = (
             padded(ranges[name][self.nest.order])
             for name in ("start", "end", "thread", "label", "seq")
@@ -54,8 +57,14 @@ class Structure:
         self.is_op = is_any(self.role, Role.OP, Role.NODE)
         self.op = self.nearest(self.is_op)
         self.node = self.nearest(self.role == Role.NODE)
+        # Before 1.10, operators in the backward pass show a number whether or not they make a node,
+        # and some of the engine's own work lies between nodes.
+        on_engine = np.isin(self.thread, engine_threads if facts.is_old_node.any() else [])
+        in_old_backward = facts.is_old_node[self.label[self.node]] | on_engine
+        self.seq[in_old_backward & (self.role == Role.OP)] = NONE
         self.backward_call = self._find_backward_calls()
         self.phase = self._find_phases()
+        self.phase[on_engine] = BACKWARD
 
     def nearest(self, wanted: Array) -> Array:
         return nearest(wanted[:-1], self.nest.parent)
@@ -105,7 +114,7 @@ class Structure:
         if not len(rows):
             return rows
         node = self.node[rows]
-        told = ~self.facts.creates_graph[self.label[self.backward_call[node]]]
+        call = self.label[self.backward_call[node]]
         # PyTorch's markers do not tell. But under create_graph the gradient itself, which a node
         # computes last, has a number too.
         ops = np.flatnonzero(self.is_op)
@@ -113,7 +122,9 @@ class Structure:
         np.maximum.at(last_child, self.op[self.parent[ops]], ops)
         last = last_child[node]
         inferred = (self.seq[last] == NONE) | (self.role[last] == Role.NODE)
-        recomputed: Array = rows[np.where(self.backward_call[node] != NONE, told, inferred)]
+        recomputed: Array = rows[
+            np.where(self.facts.python_level[call], ~self.facts.creates_graph[call], inferred)
+        ]
         return recomputed
 
     def op_ids(self, begin: int, first_id: int) -> Array:

@@ -22,6 +22,7 @@ class Process:
     start: int = OPEN
     end: int = -OPEN
     rank: int | None = None
+    op_count: int = 0
     devices: set[int] = field(default_factory=set)
     launching_threads: set[int] = field(default_factory=set)
     ranges: Counter[tuple[int, Role]] = field(default_factory=Counter)  # by thread and role
@@ -42,17 +43,28 @@ class Survey:
     autograd_threads: set[int]
     # Threads that launch work for the home thread while it waits in backward().
     helper_threads: set[int]
+    rank_source: str
 
     @property
     def end(self) -> int:
         return max((process.end for process in self.processes.values()), default=0)
 
     @property
+    def engine_threads(self) -> list[int]:
+        """Threads that run autograd nodes for another."""
+        return [
+            thread
+            for process in self.processes.values()
+            for thread, role in process.ranges
+            if role is Role.NODE and thread != process.home
+        ]
+
+    @property
     def has_gpu_work(self) -> bool:
         return any(process.devices for process in self.processes.values())
 
 
-def survey(raw: RawTrace, first_rank: int = 0) -> Survey:
+def survey(raw: RawTrace, named_rank: int | None, first_rank: int) -> Survey:
     processes: dict[int, Process] = {}
     roles = per_label(raw.labels, lambda label: label.role, np.int8)
     opens_step = per_label(raw.labels, _opens_step, bool)
@@ -71,8 +83,9 @@ def survey(raw: RawTrace, first_rank: int = 0) -> Survey:
         process.home = _home_thread(process, named)
         if not any(thread >> 32 == key for thread in named):
             helpers |= _unnamed_helpers(process)
-    _assign_ranks(processes, raw.rank, first_rank)
-    return Survey(dict(sorted(processes.items())), named, helpers)
+    first_ranks = {"trace": raw.rank, "file name": named_rank, "order": first_rank}
+    rank_source = _assign_ranks(processes, first_ranks)
+    return Survey(dict(sorted(processes.items())), named, helpers, rank_source)
 
 
 def _opens_step(label: Label) -> bool:
@@ -141,23 +154,29 @@ def _unnamed_helpers(process: Process) -> set[int]:
     return process.launching_threads - {thread for thread, _ in process.ranges}
 
 
-def _assign_ranks(processes: dict[int, Process], stated: int | None, first_rank: int) -> None:
-    """Ranks from our markers; failing that, the workers are numbered in the order of their pids."""
+def _assign_ranks(processes: dict[int, Process], first_ranks: dict[str, int | None]) -> str:
+    """Ranks from our markers; failing that, workers count up by pid. Returns what decided."""
     tiers = (
         [key for key, process in processes.items() if process.devices],
         [key for key, p in processes.items() if p.has(Role.NODE, Role.OPTIMIZER, Role.DATA)],
         [key for key, process in processes.items() if process.has(Role.MODULE)],
+        [key for key, process in processes.items() if process.has(Role.OP)],
         list(processes),
     )
     workers = sorted(next((tier for tier in tiers if tier), []))
     marked = {key: integer_or_none(processes[key].attrs.get("rank")) for key in workers}
-    if any(rank is not None for rank in marked.values()):
+    if any(rank is not None and rank >= 0 for rank in marked.values()):
         for key, rank in marked.items():
             processes[key].rank = rank
-        return
-    base = first_rank if stated is None else stated
+        return "markers"
+    if len(workers) > 1:  # what the trace states is then the launcher's rank
+        first_ranks = {**first_ranks, "trace": None}
+    source, first = next(
+        (source, n) for source, n in first_ranks.items() if n is not None and n >= 0
+    )
     for offset, key in enumerate(workers):
-        processes[key].rank = base + offset
+        processes[key].rank = first + offset
+    return source
 
 
 def per_process(process: Array, values: dict[int, int]) -> Array:

@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pyprof.api import Trace, load
     from pyprof.errors import PyprofError
-    from pyprof.nvtx_patch import init, shutdown, wrap
+    from pyprof.nvtx_patch import init, record, shutdown, step, wrap
 
 __version__ = "0.1.0"
 
-__all__ = ["PyprofError", "Trace", "init", "load", "shutdown", "wrap"]
+__all__ = ["PyprofError", "Trace", "init", "load", "record", "shutdown", "step", "wrap"]
 
 _HOMES = {
     "PyprofError": "pyprof.errors",
     "Trace": "pyprof.api",
     "init": "pyprof.nvtx_patch",
     "load": "pyprof.api",
+    "record": "pyprof.nvtx_patch",
     "shutdown": "pyprof.nvtx_patch",
+    "step": "pyprof.nvtx_patch",
     "wrap": "pyprof.nvtx_patch",
 }
 

@@ -7,10 +7,12 @@ keys and kinds that they do not know; only a change of meaning needs a new versi
 
 from __future__ import annotations
 
+import base64
 import enum
 import json
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Union
 
@@ -20,6 +22,8 @@ PREFIX = "pyprof/"
 
 # nsys drops a plain message of 64 KB, and its pop then closes the enclosing range.
 MAX_TEXT_BYTES = 32_000
+
+_EMBEDDED_NAME = re.compile(DOMAIN + r"#([0-9]{1,9})#([0-9]{0,20})")
 
 
 class Kind(enum.Enum):
@@ -44,6 +48,8 @@ class Kind(enum.Enum):
     STEP = "step"
     # An instant that describes the process. attrs: rank, world_size, torch, cwd and so on.
     PROCESS = "process"
+    # A range around what the program asked to record. attrs: graph, for a CUDA graph's capture.
+    WINDOW = "window"
 
 
 @dataclass(frozen=True)
@@ -182,6 +188,31 @@ def decode(text: str) -> Marker | None:
         )
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
+
+
+# Through torch.profiler, a range is named `pyprof#<text's number>#<payload>`, and the texts go into
+# the trace's metadata. They are in base64 there, because its writer does not escape quotes.
+
+
+def embedded_name(index: int, payload: int | None) -> str:
+    return f"{DOMAIN}#{index}#{'' if payload is None else payload}"
+
+
+def read_embedded_name(name: str) -> tuple[int, int | None] | None:
+    found = _EMBEDDED_NAME.fullmatch(name)
+    return found and (int(found[1]), int(found[2]) if found[2] else None)
+
+
+def embedded_texts(texts: Sequence[str]) -> str:
+    return json.dumps([base64.b64encode(text.encode()).decode() for text in texts])
+
+
+def read_embedded_texts(metadata: object) -> list[str]:
+    try:
+        listed = metadata if isinstance(metadata, list) else []
+        return [base64.b64decode(text).decode(errors="replace") for text in listed]
+    except (TypeError, ValueError):
+        return []
 
 
 def _to_text(body: dict[str, Any]) -> str:

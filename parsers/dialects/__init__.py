@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from pyprof import markers
 from pyprof.parsers.diagnostics import Diagnostics
-from pyprof.parsers.dialects import emit_nvtx, own
+from pyprof.parsers.dialects import emit_nvtx, functions_trace, original, own
 from pyprof.parsers.labels import IGNORED, Label, Role
 
 # Longer texts are not parsed. nsys itself drops plain messages from 64 KB on.
@@ -25,7 +25,7 @@ class Labeller:
 
     def label_all(self, messages: Iterable[tuple[str, str, bool]]) -> list[Label]:
         """A label for each (text, domain's name, whether it is an instant)."""
-        return emit_nvtx.with_unwrapped_nodes([self.label(*message) for message in messages])
+        return settle([self.label(*message) for message in messages])
 
     def label(self, text: str, domain: str = "", instant: bool = False) -> Label:
         label = None if len(text) > MAX_MARKER_CHARACTERS else _read(text, domain, instant)
@@ -34,11 +34,25 @@ class Labeller:
         return label or IGNORED
 
 
+def settle(labels: list[Label]) -> list[Label]:
+    """Decide what depends on the other markers in the trace."""
+    # PyTorch's and nsys's ranges around these would double ours.
+    doubled = {Role.OPTIMIZER, Role.DATA, Role.MODULE, Role.BACKWARD}
+    doubled &= {label.role for label in labels if label.python_level}
+    return emit_nvtx.with_unwrapped_nodes(
+        [IGNORED if label.role in doubled and not label.python_level else label for label in labels]
+    )
+
+
 def _read(text: str, domain: str, instant: bool) -> Label | None:
     if re.match(rf"{markers.PREFIX}\d+ \{{", text):
         return own.read(text)
-    if instant or not text or _LIBRARY_DOMAIN.fullmatch(domain):
+    if instant or not text or domain == markers.DOMAIN or _LIBRARY_DOMAIN.fullmatch(domain):
         return IGNORED
+    if domain == functions_trace.DOMAIN:
+        return functions_trace.read(text)
+    if original.OPENING.match(text):
+        return original.read(text)
     if text.startswith("layer:"):
         return Label(Role.LAYER, text, relative=True)
     return Label(Role.USER, text) if domain else emit_nvtx.read(text)

@@ -102,7 +102,12 @@ def with_unwrapped_nodes(labels: list[Label]) -> list[Label]:
     """Before 1.10 no range wraps a node, and only then does a node have to be told by its name."""
     if any(label.role is Role.NODE for label in labels):
         return labels
-    return [node(name) if (name := label.attr("node")) else label for label in labels]
+    return [
+        replace(label, role=Role.NODE, call=None, attrs=json.dumps({"node": name, "old": True}))
+        if (name := label.attr("node"))
+        else label
+        for label in labels
+    ]
 
 
 def _read_sizes(sizes: str | None) -> tuple[Value, ...] | None:

@@ -21,6 +21,7 @@ _ROLES = {
     Kind.DATA: Role.DATA,
     Kind.STEP: Role.STEP_END,
     Kind.PROCESS: Role.PROCESS,
+    Kind.WINDOW: Role.WINDOW,
 }
 
 

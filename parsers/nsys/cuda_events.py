@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from pyprof.parsers.cupti import SHARED_MEMORY, copy_details, kernel_details, packed_size
 from pyprof.parsers.database import Database
 from pyprof.parsers.nsys.graph_nodes import GraphNodes
 from pyprof.parsers.nsys.ids import process_of, thread_of
-from pyprof.parsers.raw import CopyDetail, KernelDetail, RawTrace, Work, waiting_call
+from pyprof.parsers.raw import RawTrace, Work, waiting_call
 from pyprof.parsers.rows import NONE, Rows, map_distinct
 from pyprof.tables.arrays import to_numpy
 
@@ -18,16 +19,6 @@ _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 _COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
 _MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
 _REPLAYS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
-
-# CUPTI's copy kinds. Arrays are device memory; 11 to 13 are unified memory's migrations.
-COPY_DIRECTIONS = {
-    **dict.fromkeys((1, 3, 11), "host_to_device"),
-    **dict.fromkeys((2, 4, 12), "device_to_host"),
-    **dict.fromkeys((5, 6, 7, 8, 13), "device_to_device"),
-    9: "host_to_host",
-    10: "peer_to_peer",
-}
-_PAGEABLE, _UNKNOWN_MEMORY = 0, 7
 
 
 class CudaEvents:
@@ -89,18 +80,16 @@ class CudaEvents:
         def column(*names: str, default: int = NONE) -> str:
             return self._database.column_or(_KERNELS, *names, default=default)
 
-        # Handing a column to Arrow costs more than shifting it, so small numbers share one.
-        def packed(*names: str) -> str:
-            x, y, z = (column(name, default=0) for name in names)
-            return f"({x} << 32) | ({y} << 16) | {z}"
+        def packed(size: str) -> str:
+            return packed_size(*(column(size + axis, default=0) for axis in "XYZ"))
 
         return {
             **self._work_columns(_KERNELS),
             "name": column("demangledName", "shortName", "mangledName"),
-            "grid": packed("gridX", "gridY", "gridZ"),
-            "block": packed("blockX", "blockY", "blockZ"),
+            "grid": packed("grid"),
+            "block": packed("block"),
             "registers": column("registersPerThread"),
-            "shared": f"{column('staticSharedMemory')} + {column('dynamicSharedMemory')}",
+            "shared": " + ".join(map(column, SHARED_MEMORY)),
         }
 
     def _call_columns(self) -> dict[str, str]:
@@ -120,30 +109,11 @@ class CudaEvents:
         self._raw.add_work(kind, rows)
 
     def _add_kernels(self, rows: Rows) -> None:
-        def unpacked(size: int) -> tuple[int, ...] | None:
-            return (size >> 32, size >> 16 & 0xFFFF, size & 0xFFFF) if size else None
-
-        def detail(name: int, grid: int, block: int, registers: int, shared: int) -> int:
-            kernel = KernelDetail(
-                self._strings.get(name, "unnamed kernel"),
-                unpacked(grid),
-                unpacked(block),
-                registers if registers >= 0 else None,
-                shared if shared >= 0 else None,
-            )
-            return self._raw.details(kernel)
-
-        parts = (rows[name] for name in ("name", "grid", "block", "registers", "shared"))
-        self._add(Work.KERNEL, {**rows, "detail": map_distinct(detail, *parts)})
+        details = kernel_details(self._raw, rows, lambda n: self._strings.get(n, "unnamed kernel"))
+        self._add(Work.KERNEL, {**rows, "detail": details})
 
     def _add_copy(self, rows: Rows) -> None:
-        def detail(kind: int, *sides: int) -> int:
-            known = not {NONE, _UNKNOWN_MEMORY} & set(sides)
-            pageable = _PAGEABLE in sides or (False if known else None)
-            return self._raw.details(CopyDetail(COPY_DIRECTIONS.get(kind), pageable))
-
-        details = map_distinct(detail, rows["copyKind"], rows["srcKind"], rows["dstKind"])
-        self._add(Work.COPY, {**rows, "detail": details})
+        self._add(Work.COPY, {**rows, "detail": copy_details(self._raw, rows)})
 
     def _add_calls(self, rows: Rows) -> None:
         def wait(name: int) -> int:

@@ -64,6 +64,17 @@ def _read_descriptions(database: Database, strings: dict[int, str], raw: RawTrac
             if _LOST_EVENTS.search(summary):
                 raw.diagnostics.add("recorder_warning", subject=summary)
     raw.clock_offset_ns = _clock_offset(database)
+    raw.rank = _launchers_rank(database)
+
+
+def _launchers_rank(database: Database) -> int | None:
+    """This one number is all that is taken from the recorded environment, which holds secrets."""
+    settings = [str(value) for (value,) in database.select("META_DATA_CAPTURE", "value")]
+    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
+        for setting in settings:
+            if found := re.fullmatch(rf'{variable}="?([0-9]{{1,6}})"?', setting):
+                return int(found[1])
+    return None
 
 
 def _clock_offset(database: Database) -> int | None:

@@ -11,7 +11,9 @@ from typing import Annotated, Any
 import typer
 
 import pyprof
+from pyprof.cli.doctor import doctor
 from pyprof.cli.parse import parse
+from pyprof.cli.run import run
 from pyprof.errors import PyprofError
 from pyprof.tables.text import printable
 
@@ -23,7 +25,9 @@ _SETTINGS: dict[str, Any] = {
 }
 
 app = typer.Typer(no_args_is_help=True, **_SETTINGS)
+app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command()(parse)
+app.command()(doctor)
 
 
 def _show_version(asked: bool) -> None:

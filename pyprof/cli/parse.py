@@ -1,7 +1,8 @@
-"""`pyprof-parse`: from a trace to tables on disk."""
+"""`pyprof-parse`: from traces to tables on disk."""
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,53 +10,58 @@ from typing import Annotated
 
 import typer
 
+from pyprof.cli.inputs import Reading, Traces, reads_traces
 from pyprof.cli.progress import progress_bar
 from pyprof.errors import UsageError
 
 
+@reads_traces
 def parse(
-    trace: Annotated[Path, typer.Argument(help="An nsys report or its SQLite export.")],
+    reading: Reading,
+    traces: Traces,
     output: Annotated[
         str | None,
         typer.Option(
             "--output",
             "-o",
             metavar="OUT",
-            help="Write the kernels table: a .parquet or .csv file, or - for CSV on standard output.",
+            help="The kernels table as a .parquet or .csv file, or as CSV on standard output with "
+            "-. FOLDER/ saves all tables as a data set.",
         ),
     ] = None,
     ops: Annotated[
-        str | None, typer.Option(metavar="OUT", help="Write the operators table, likewise.")
-    ] = None,
-    step_range: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A range of yours that is one step; * matches any text."),
-    ] = None,
-    kernel_rules: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Tensor Core rules that go before the built-in ones."),
+        str | None, typer.Option(metavar="OUT", help="The operators table, as a file or with -.")
     ] = None,
 ) -> None:
     """Tie every kernel to its layer, operator and line. With no -o, print the top kernels."""
-    from pyprof.parsers.formats import parse_file
-    from pyprof.parsers.pipeline import Options
     from pyprof.report.parse_outcome import ParseOutcome
     from pyprof.tables import schema
     from pyprof.tables.writers import table_writer
 
+    inputs = reading.inputs(traces)
     outputs = {name: out for name, out in (("kernels", output), ("ops", ops)) if out is not None}
-    if len({Path(out).resolve() for out in (*outputs.values(), str(trace))}) <= len(outputs):
-        raise UsageError("The trace and each output must be different files.", "Rename an output.")
-    shows_top = not outputs
-    wanted = {"kernels", "graph_replays", *outputs, *(["ops"] if shows_top else [])}
-    options = Options(wanted, step_range, tuple(kernel_rules or ()))
+    written = {Path(out).resolve() for out in outputs.values()}
+    if len(written) < len(outputs) or written & {path.resolve() for path in inputs.paths}:
+        raise UsageError("The traces and each output must be different files.", "Rename an output.")
+    shows_top = output is None and ops != "-"
     outcome = ParseOutcome(ranked=shows_top)
+    saves_all = output is not None and (output.endswith(("/", os.sep)) or os.path.isdir(output))
+    folder = Path(outputs.pop("kernels")) if saves_all else None
     with ExitStack() as stack:
         writers = {
             name: stack.enter_context(table_writer(schema.TABLES[name], out))
             for name, out in outputs.items()
         }
-        for name, chunk in parse_file(trace, options, stack.enter_context(progress_bar())):
+        progress = stack.enter_context(progress_bar())
+        wanted = {*outcome.reads, *outputs}
+        if folder:
+            saved = inputs.save(folder, progress)
+            chunks = (
+                (name, chunk)
+                for name in sorted(wanted)
+                for chunk in saved.chunks(name, None if name in outputs else outcome.reads[name])
+            )
+        for name, chunk in chunks if folder else inputs.stream(wanted, progress):
             outcome.add(name, chunk)
             if name in writers:
                 writers[name](chunk)

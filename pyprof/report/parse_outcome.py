@@ -14,12 +14,22 @@ from pyprof.tables.arrays import is_valid, to_numpy
 
 _TOP_ROWS = 15
 _OWNERS = {"op": "operators", "layer": "layers", "ranges": "your ranges"}
+_UNCOUNTED_NOTES = ("no_gpu_work", "recorder_warning", "lines_of_definitions")
 _COST_NOTES = ("op_without_formula", "op_cost_unknown")
 
 
 class ParseOutcome:
     def __init__(self, ranked: bool) -> None:
         self._ranked = ranked
+        timed = ["duration_ns", *_OWNERS]
+        # The tables that it needs, with the columns that the status needs of each.
+        self.reads = {
+            "kernels": timed,
+            "graph_replays": timed,
+            "processes": None,
+            "diagnostics": None,
+        }
+        self.reads.update({"ops": None} if ranked else {})
         self._rows: Counter[str] = Counter()
         self._time_ns: Counter[str] = Counter()
         self._attributed_ns: Counter[str] = Counter()
@@ -31,6 +41,8 @@ class ParseOutcome:
         for batch in chunk.to_batches():
             if name == "diagnostics":
                 self._diagnostics += batch.to_pylist()
+            elif name == "processes":
+                self._rows["operators"] += sum(filter(None, batch["op_count"].to_pylist()))
             elif name in ("kernels", "graph_replays"):
                 duration = to_numpy(batch["duration_ns"])
                 self._time_ns[name] += int(duration.sum())
@@ -64,7 +76,7 @@ class ParseOutcome:
             )
             found += f", {units.duration(total)} of GPU time. Attributed: {', '.join(shares)}."
         else:
-            found += f", {self._rows['ops']:,} operators." if self._rows["ops"] else "."
+            found += f", {self._rows['operators']:,} operators." if self._rows["operators"] else "."
         if total and not self._attributed_ns["layer"]:
             found += " Call pyprof.init() in the script to get layers, lines and dtypes."
         return "\n".join([paragraph(found), *self._notes()])
@@ -78,7 +90,7 @@ class ParseOutcome:
             else:
                 counts[row["kind"], f"{row['message']} {row['subject'] or ''}"] += row["count"]
         notes = [
-            message if kind in ("no_gpu_work", "recorder_warning") else f"({n:,}) {message}"
+            message if kind in _UNCOUNTED_NOTES else f"({n:,}) {message}"
             for (kind, message), n in counts.items()
         ]
         if unpriced:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,14 @@ from pyprof.tables import schema
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
-def gather(chunks: Iterable[tuple[str, pa.Table]]) -> dict[str, pa.Table]:
-    """Whole tables from their chunks. A table without chunks is empty."""
-    parts = defaultdict(list)
-    for name, chunk in chunks:
-        parts[name].append(chunk)
-    return {
-        name: pa.concat_tables(parts[name] or [schema.from_records(table, [])])
-        for name, table in schema.TABLES.items()
-    }
+class Source(Protocol):
+    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """A table's rows in order, with at least the columns asked for."""
+
+
+def read_frame(source: Source, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    chunks = [*source.chunks(name, columns)] or [schema.from_records(schema.TABLES[name], [])]
+    return to_frame(pa.concat_tables([c.select([*columns]) if columns else c for c in chunks]))
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -43,60 +42,60 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
 class Tables:
     """Each table becomes a DataFrame when it is first asked for."""
 
-    def __init__(self, arrow: Mapping[str, pa.Table]) -> None:
-        self._arrow = arrow
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
     @cached_property
     def kernels(self) -> pd.DataFrame:
         """One row per kernel that ran, ordered by start."""
-        return to_frame(self._arrow["kernels"])
+        return read_frame(self._source, "kernels")
 
     @cached_property
     def ops(self) -> pd.DataFrame:
         """One row per operator call or autograd node, ordered by start."""
-        return to_frame(self._arrow["ops"])
+        return read_frame(self._source, "ops")
 
     @cached_property
     def copies(self) -> pd.DataFrame:
         """One row per memory copy."""
-        return to_frame(self._arrow["copies"])
+        return read_frame(self._source, "copies")
 
     @cached_property
     def memsets(self) -> pd.DataFrame:
         """One row per memset."""
-        return to_frame(self._arrow["memsets"])
+        return read_frame(self._source, "memsets")
 
     @cached_property
     def graph_replays(self) -> pd.DataFrame:
         """One row per CUDA graph replay that was recorded as a whole."""
-        return to_frame(self._arrow["graph_replays"])
+        return read_frame(self._source, "graph_replays")
 
     @cached_property
     def syncs(self) -> pd.DataFrame:
         """One row per CUDA call that can make the CPU wait."""
-        return to_frame(self._arrow["syncs"])
+        return read_frame(self._source, "syncs")
 
     @cached_property
     def ranges(self) -> pd.DataFrame:
         """One row per user range, module call, backward call, optimizer call or wait for data."""
-        return to_frame(self._arrow["ranges"])
+        return read_frame(self._source, "ranges")
 
     @cached_property
     def steps(self) -> pd.DataFrame:
         """One row per step of each process."""
-        return to_frame(self._arrow["steps"])
+        return read_frame(self._source, "steps")
 
     @cached_property
     def devices(self) -> pd.DataFrame:
         """One row per GPU that a process used."""
-        return to_frame(self._arrow["devices"])
+        return read_frame(self._source, "devices")
 
     @cached_property
     def processes(self) -> pd.DataFrame:
         """One row per process."""
-        return to_frame(self._arrow["processes"])
+        return read_frame(self._source, "processes")
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """A count of all that was odd in the trace."""
-        return to_frame(self._arrow["diagnostics"])
+        return read_frame(self._source, "diagnostics")

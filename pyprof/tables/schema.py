@@ -218,11 +218,13 @@ PROCESSES = Table(
     "One row per process that left markers or GPU work.",
     (
         *_PROCESS,
+        Column("rank_source", "text", "`markers`, `trace`, `file name` or `order`"),
         Column("source", "text", "The trace file's name"),
         Column("format", "text", "What recorded it"),
         _time("clock_offset_ns", "Add to this process's times to get Unix time"),
         _time("start_ns", "Its first event"),
         _time("end_ns", "Its last event's end"),
+        Column("op_count", "int", "Its operator calls, before any selection"),
         Column("params", "json", "What capture noted: torch's version, the world size and so on"),
     ),
 )

@@ -40,11 +40,19 @@ class Event:
 
 
 class MemorySink:
+    links_graph_nodes = True
+
     def __init__(self):
         self.texts = []
         self.events = []
         self._open = {}
         self._clock = itertools.count()
+
+    def open(self):
+        self.is_closed = False
+
+    def close(self):
+        self.is_closed = True
 
     def register(self, text):
         self.texts.append(text)

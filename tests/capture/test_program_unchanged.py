@@ -27,7 +27,8 @@ def comparable(value):
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
 def test_same_outcome(scenario):
     expected = outcome(scenario)
-    with capturing() as sink:
+    # The two profilers compete for the GPU, which the user is told.
+    with capturing(expected_warnings=int(scenario.__name__ == "the_users_own_profiler")) as sink:
         actual = outcome(scenario)
     assert actual == expected
     assert sink.of(Kind.OP)

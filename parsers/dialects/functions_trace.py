@@ -1,0 +1,20 @@
+"""The ranges that `nsys profile --pytorch=functions-trace` adds."""
+
+from __future__ import annotations
+
+import re
+
+from pyprof.parsers.labels import IGNORED, Label, Role
+
+DOMAIN = "PyTorch"
+
+
+def read(text: str) -> Label:
+    if text == "torch.autograd.backward":
+        return Label(Role.BACKWARD, "backward")
+    if text.endswith("DataLoaderIter.__next__"):
+        return Label(Role.DATA, "DataLoader")
+    if optimizer := re.fullmatch(r"torch\.optim\.(\w+)\.step", text):
+        return Label(Role.OPTIMIZER, optimizer[1], attrs='{"action": "step"}')
+    # `Forward` only repeats the root module's range. All else is a module's path.
+    return IGNORED if text == "Forward" else Label(Role.MODULE, text)

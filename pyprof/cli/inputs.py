@@ -1,0 +1,118 @@
+"""The arguments that every command which reads traces shares."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pyprof.errors import UsageError
+
+if TYPE_CHECKING:
+    from pyprof.parsers.inputs import Inputs
+
+_MOST_NUMBERS = 10**7
+
+Traces = Annotated[
+    list[str],
+    typer.Argument(metavar="TRACE...", help="Traces, folders of them, globs, or saved data sets."),
+]
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+class Reading:
+    """How to read traces. A command that takes one gets these parameters as its options."""
+
+    def __init__(
+        self,
+        steps: Annotated[str | None, _text("LIST", "Keep these steps, such as 3-7,10.")] = None,
+        time: Annotated[
+            str | None, _text("FROM:TO", "Keep these seconds since the first event, such as 2:3.5.")
+        ] = None,
+        devices: Annotated[str | None, _text("LIST", "Keep these GPUs.")] = None,
+        ranks: Annotated[str | None, _text("LIST", "Keep these ranks.")] = None,
+        step_range: Annotated[
+            str | None, _text("NAME", "A range of yours that is one step; * matches any text.")
+        ] = None,
+        kernel_rules: Annotated[
+            list[Path] | None, _text("FILE", "Tensor Core rules that go before the built-in ones.")
+        ] = None,
+        scheduler: Annotated[
+            str | None, _text("ADDRESS", "Parse on the Dask cluster with this scheduler.")
+        ] = None,
+    ) -> None:
+        from pyprof.parsers.pipeline import Options
+        from pyprof.tables.selection import Selection
+
+        selection = Selection(
+            _numbers(steps, "--steps"),
+            _seconds(time),
+            _numbers(devices, "--devices"),
+            _numbers(ranks, "--ranks"),
+        )
+        rules = tuple(kernel_rules or ())
+        self._options = Options(step_range=step_range, kernel_rules=rules, selection=selection)
+        self._scheduler = scheduler
+        self._opened: list[Inputs] = []
+
+    def inputs(self, given: list[str]) -> Inputs:
+        from pyprof.parsers.inputs import Inputs
+
+        self._opened.append(Inputs(given, self._options, self._scheduler))
+        return self._opened[-1]
+
+    def raise_failures(self) -> None:
+        """A bad file fails the command, once the others have had their result."""
+        from pyprof.parsers.inputs import combined
+
+        if failures := [failure for inputs in self._opened for failure in inputs.failures]:
+            raise combined(failures)
+
+
+def reads_traces(command: Callable[..., None]) -> Callable[..., None]:
+    """Show the command's parameter ``reading`` to typer as the options that make one."""
+    shared = inspect.signature(Reading, eval_str=True).parameters
+    own = inspect.signature(command, eval_str=True).parameters
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        reading = Reading(**{name: arguments.pop(name) for name in shared})
+        command(reading=reading, **arguments)
+        reading.raise_failures()
+
+    parameters = [p for p in (*own.values(), *shared.values()) if p.name != "reading"]
+    setattr(run, "__signature__", inspect.Signature(parameters))  # noqa: B010
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _numbers(text: str | None, option: str) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    numbers: list[int] = []
+    for item in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", item)
+        span = found and range(int(found[1]), int(found[2] or found[1]) + 1)
+        if not span or len(span) > _MOST_NUMBERS:
+            raise UsageError(
+                f"Cannot read {option} {text}.", "Give numbers and spans, as in 3-7,10."
+            )
+        numbers += span
+    return tuple(numbers)
+
+
+def _seconds(text: str | None) -> tuple[float | None, float | None] | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+)?:([0-9]*\.?[0-9]+)?", text)
+    if not found or (found[1] and found[2] and float(found[1]) >= float(found[2])):
+        raise UsageError(f"Cannot read --time {text}.", "Give seconds, as in 2:3.5, 2: or :3.5.")
+    return float(found[1]) if found[1] else None, float(found[2]) if found[2] else None

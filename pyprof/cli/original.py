@@ -1,0 +1,51 @@
+"""`python -m pyprof.parse` and `python -m pyprof.prof`, for users of NVIDIA's PyProf."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyprof.api import load
+from pyprof.errors import InputError, UsageError
+from pyprof.parsers.original_dicts import read_entries
+from pyprof.report.original import COLUMNS, kernel_dicts, table_lines
+
+
+def parse(file: Annotated[str, typer.Argument(help="A trace of any kind.")]) -> None:
+    """Print one dict per kernel, for `python -m pyprof.prof`."""
+    trace = load(file)
+    for fields in kernel_dicts(trace):
+        print(fields)
+    if trace.kernels.empty:
+        print("The trace has no kernels.", file=sys.stderr)
+
+
+def prof(
+    file: Annotated[
+        Path | None, typer.Argument(help="What pyprof.parse printed. Default: standard input.")
+    ] = None,
+    columns: Annotated[
+        str, typer.Option("-c", help=f"Columns, or `all`: {', '.join(COLUMNS)}.")
+    ] = "idx,dir,sub,mod,op,kernel,params,sil",
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    width: Annotated[int, typer.Option("-w", min=0, help="Align columns to this width.")] = 0,
+) -> None:
+    """Print a table of kernels."""
+    if csv and width:
+        raise UsageError("--csv and -w exclude each other.", "Give one of them.")
+    try:
+        opened = open(sys.stdin.fileno() if file is None else file, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.", "Check the path.") from error
+    # PowerShell's `>` writes UTF-16.
+    is_wide = opened.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with io.TextIOWrapper(opened, "utf-16" if is_wide else "utf-8-sig", "replace") as lines:
+        chosen = list(COLUMNS) if columns == "all" else [c.strip() for c in columns.split(",")]
+        entries = read_entries(lines, str(file or "standard input"))
+        for line in table_lines(entries, chosen, csv, width):
+            print(line)

@@ -1,0 +1,64 @@
+"""Keeping some steps, a time window, some devices or some ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pyprof.tables import schema
+from pyprof.tables.arrays import Array, from_numpy, is_valid, to_numpy
+
+_FAR_NS = 2**62
+
+
+@dataclass(frozen=True)
+class Selection:
+    """None keeps everything. ``seconds`` count from a file's first event."""
+
+    steps: tuple[int, ...] | None = None
+    seconds: tuple[float | None, float | None] | None = None
+    devices: tuple[int, ...] | None = None
+    ranks: tuple[int, ...] | None = None
+
+    def apply(self, name: str, table: pa.Table, origin_ns: int) -> pa.Table:
+        if self == EVERYTHING or not table.num_rows:
+            return table
+        keep = np.ones(table.num_rows, bool)
+        for column, wanted in (
+            ("step", self.steps),
+            ("device", self.devices),
+            ("rank", self.ranks),
+        ):
+            if wanted is not None and column in table.column_names:
+                values, known = _numbers(table, column)
+                keep &= known & np.isin(values, wanted)
+        if self.seconds and "start_ns" in table.column_names and name != schema.PROCESSES.name:
+            keep &= self._in_window(name, table, origin_ns)
+        return table.filter(from_numpy(keep))
+
+    def _in_window(self, name: str, table: pa.Table, origin_ns: int) -> Array:
+        """GPU work goes by its launch, as it does for steps. A step must lie wholly inside."""
+        begin, end = (
+            far if limit is None else origin_ns + round(min(limit * 1e9, _FAR_NS / 2))
+            for limit, far in zip(self.seconds or (), (-_FAR_NS, _FAR_NS), strict=True)
+        )
+        first = last = _numbers(table, "start_ns")[0]
+        if "launch_ns" in table.column_names:
+            launch, known = _numbers(table, "launch_ns")
+            first = last = np.where(known, launch, first)
+        elif name == schema.STEPS.name:
+            last = _numbers(table, "end_ns")[0] - 1
+        inside: Array = (first >= begin) & (last < end)
+        return inside
+
+
+EVERYTHING = Selection()
+# The columns that a selection reads.
+SELECTED_BY = ("step", "device", "rank", "start_ns", "end_ns", "launch_ns")
+
+
+def _numbers(table: pa.Table, name: str) -> tuple[Array, Array]:
+    column = table[name].combine_chunks()
+    return to_numpy(column), is_valid(column)

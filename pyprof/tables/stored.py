@@ -1,0 +1,67 @@
+"""Reading a Parquet file that some version of pyprof wrote, in today's schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from pyprof.errors import InputError
+from pyprof.tables import schema
+
+PARQUET_MAGIC = b"PAR1"
+
+
+def check_version(version: object, path: Path) -> None:
+    if str(version) not in {str(known) for known in range(1, schema.VERSION + 1)}:
+        raise InputError(
+            f"{path} has schema version {str(version)[:20]}; this pyprof reads up to "
+            f"{schema.VERSION}.",
+            "Upgrade pyprof to the version that wrote it.",
+        )
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is missing or damaged: {error}", "Parse the trace again.")
+
+
+def table_in(path: Path) -> schema.Table:
+    try:
+        with path.open("rb") as file:
+            metadata = pyarrow.parquet.ParquetFile(file).schema_arrow.metadata or {}
+    except (OSError, pa.ArrowException) as error:
+        raise _unreadable(path, error) from error
+    if schema.VERSION_KEY not in metadata:
+        raise InputError(
+            f"{path} is Parquet, but pyprof did not write it.", "Pass the trace itself."
+        )
+    check_version(metadata[schema.VERSION_KEY].decode(errors="replace"), path)
+    name = metadata.get(schema.TABLE_KEY, b"").decode(errors="replace")
+    if name not in schema.TABLES:
+        raise InputError(f"{path} holds an unknown table, {name[:40]}.", "Upgrade pyprof.")
+    return schema.TABLES[name]
+
+
+def read_chunks(
+    path: Path, table: schema.Table, columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """A column that came after the file was written is null."""
+    wanted = pa.schema(
+        [field for field in table.arrow if columns is None or field.name in columns],
+        table.arrow.metadata,
+    )
+    try:
+        with pa.OSFile(str(path)) as file:
+            stored = pyarrow.parquet.ParquetFile(file)
+            present = [name for name in wanted.names if name in stored.schema_arrow.names]
+            for group in range(stored.num_row_groups):
+                chunk = stored.read_row_group(group, present)
+                arrays = [
+                    chunk[field.name] if field.name in present else pa.nulls(len(chunk), field.type)
+                    for field in wanted
+                ]
+                yield pa.Table.from_arrays(arrays, schema=wanted)
+    except (OSError, pa.ArrowException) as error:
+        raise _unreadable(path, error) from error
