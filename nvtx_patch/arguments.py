@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DisableTorchFunction
+from torch.nn import Parameter
 
 from pyprof.markers import Opaque, Slice, TensorList, TensorSpec, Value
 from pyprof.nvtx_patch import autocast
@@ -28,7 +29,8 @@ LISTED_TENSORS = 8
 # The positional parts, the (keyword, part) pairs, and the dtype that autocast imposes.
 ArgumentsKey = tuple[tuple[Any, ...], tuple[tuple[str, Any], ...], torch.dtype | None]
 
-_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+# CPython compares integers of one digit fastest.
+_SMALL = 2**30 - 1
 _OWN_KEYS = frozenset({type(None), torch.dtype, torch.device})
 _FLOAT_KEYWORDS = frozenset({"p", "dropout", "dropout_p", "scale_factor"})
 
@@ -43,10 +45,22 @@ def arguments_key(
     keywords: tuple[tuple[str, Any], ...] = ()
     # Neither a tensor subclass nor another mode may see us read a shape.
     with DisableTorchFunction():
+        # The commonest arguments are handled in place: a call to `_part` costs as much again.
         for value in args[:MAX_ARGUMENTS]:
-            positional += (_part(value, floats, 0),)
+            kind = type(value)
+            if (kind is Tensor or kind is Parameter) and not (
+                value.is_nested or value._has_symbolic_sizes_strides
+            ):
+                positional += (("tensor", value.shape, value.dtype, value.requires_grad),)
+            elif value is None or (kind is int and -_SMALL < value < _SMALL):
+                positional += (value,)
+            else:
+                positional += (_part(value, floats, 0),)
         for name in kwargs:
-            keywords += ((name, _part(kwargs[name], floats and name in _FLOAT_KEYWORDS, 0)),)
+            value = kwargs[name]
+            if value is not None:
+                value = _part(value, floats and name in _FLOAT_KEYWORDS, 0)
+            keywords += ((name, value),)
         cast = None
         if (
             operator.name in autocast.OPERATORS
@@ -73,7 +87,7 @@ def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
         return value if -(2**63) < value < 2**63 else ("opaque", "int")
     if kind in _OWN_KEYS:
         return value
-    if kind in _PLAIN_TENSORS or issubclass(kind, Tensor):
+    if issubclass(kind, Tensor):
         # Hashing or printing a symbolic size would pin it to its present value.
         has_no_shape = value.is_nested or value._has_symbolic_sizes_strides
         return "tensor", None if has_no_shape else value.shape, value.dtype, value.requires_grad

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from functools import cache, partial
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -14,12 +15,21 @@ from torch._C._profiler import ActiveProfilerType
 
 from pyprof.markers import Kind
 from pyprof.nvtx_patch.function_mode import OperatorMode
-from pyprof.nvtx_patch.interception import End, intercepted, never_compiled, shielded
+from pyprof.nvtx_patch.interception import (
+    End,
+    intercepted,
+    never_compiled,
+    report_fault,
+    set_compiler_callback,
+    shielded,
+)
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Recorder
 
 _ENGINE_ENTRY = "_engine_run_backward"
 _ACCUMULATE_GRAD_NUMBER = 2**64 - 1
+
+_current_graph_task = torch._C._current_graph_task_id
 
 
 def install(patches: Patches, recorder: Recorder, mode: OperatorMode) -> None:
@@ -27,6 +37,8 @@ def install(patches: Patches, recorder: Recorder, mode: OperatorMode) -> None:
     entry = intercepted(getattr(torch.autograd.graph, _ENGINE_ENTRY), begin)
     for owner in (torch.autograd, torch.autograd.graph):
         patches.replace(owner, _ENGINE_ENTRY, entry)
+    register_hook = _without_handles(torch.autograd.Function._register_hook)
+    patches.replace(torch.autograd.Function, "_register_hook", staticmethod(register_hook))
 
 
 def _begin_backward(
@@ -68,6 +80,30 @@ def _nodes_are_taken_care_of() -> bool:
     )
 
 
+class _NodeHook(partial[None]):
+    """Tells our hooks from the program's."""
+
+    __slots__ = ()
+
+
+def _without_handles(register: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """torch's helper behind ``register_prehook``, but for our hooks the handle is their dict.
+
+    Making a ``RemovableHandle`` and removing it costs more than all else that we do for a node.
+    """
+
+    @never_compiled
+    def register_hook(hooks: Any, hook: Any) -> Any:
+        if type(hook) is not _NodeHook:
+            return register(hooks, hook)
+        if hooks is None:
+            hooks = OrderedDict()  # the program's own handles need a weak reference to it
+        hooks[hook] = hook
+        return hooks, hooks
+
+    return register_hook
+
+
 class _NodeRanges:
     """The node ranges of one backward call.
 
@@ -78,7 +114,7 @@ class _NodeRanges:
     def __init__(self, recorder: Recorder, create_graph: bool) -> None:
         self._recorder = recorder
         self._create_graph = create_graph
-        self._hooks: list[Any] = []
+        self._handles: dict[_NodeHook, Any] = {}
         self._open_by_thread: dict[int, Any] = {}
         self._graph_task: int | None = None
 
@@ -86,51 +122,61 @@ class _NodeRanges:
         with torch._C.DisableTorchFunction():
             roots = {out.grad_fn if torch.is_tensor(out) else out.node for out in outputs}
         seen = {None, *roots}
-        pending = [root for root in roots if root is not None]
+        nodes = [root for root in roots if root is not None]
         label_of = cache(partial(self._recorder.label, Kind.NODE))
-        while pending:
-            node = pending.pop()
-            label = label_of(node.name())
+        handles, before_node = self._handles, self._before_node
+        for node in nodes:  # it grows as we go
             number = node._sequence_nr()
             payload = None if number == _ACCUMULATE_GRAD_NUMBER else number
-            hook = partial(_before_node, self, label, payload, node in roots)
-            self._hooks.append(node.register_prehook(hook))
+            action = self._before_root if node in roots else before_node
+            hook = _NodeHook(action, label_of(node.name()), payload)
+            handles[hook] = node.register_prehook(hook)
             for successor, _ in node.next_functions:
                 if successor not in seen:
                     seen.add(successor)
-                    pending.append(successor)
-
-    def begin_node(self, label: Any, payload: int | None, is_root: bool) -> None:
-        graph_task = torch._C._current_graph_task_id()
-        if self._graph_task is None and is_root:
-            self._graph_task = graph_task
-            engine = torch.autograd.Variable._execution_engine
-            engine.queue_callback(partial(shielded, self._end_ranges))
-        # A parameter's node is shared with nested and concurrent backward calls.
-        if graph_task != self._graph_task:
-            return
-        recorder, thread = self._recorder, threading.get_ident()
-        next_number = recorder.mark_any_gap() if self._create_graph else None
-        if thread in self._open_by_thread:
-            recorder.sink.end(self._open_by_thread.pop(thread))
-        if label is not None:
-            self._open_by_thread[thread] = recorder.sink.start(label, payload)
-        if next_number is not None:
-            recorder.mark(Kind.GAP, payload=next_number)
+                    nodes.append(successor)
 
     def finish(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
-        self._hooks.clear()
+        for hook, handle in self._handles.items():
+            if isinstance(handle, dict):
+                del handle[hook]
+            else:
+                handle.remove()
+        self._handles.clear()
         self._end_ranges()
+
+    @never_compiled
+    def _before_root(self, label: Any, payload: int | None, gradients: Any) -> None:
+        if self._graph_task is None:
+            shielded(self._adopt_graph_task)
+        self._before_node(label, payload, gradients)
+
+    def _adopt_graph_task(self) -> None:
+        self._graph_task = _current_graph_task()
+        engine = torch.autograd.Variable._execution_engine
+        engine.queue_callback(partial(shielded, self._end_ranges))
+
+    @never_compiled
+    def _before_node(self, label: Any, payload: int | None, gradients: Any) -> None:
+        compiler_callback = set_compiler_callback(None)
+        try:
+            # A parameter's node is shared with nested and concurrent backward calls.
+            if _current_graph_task() != self._graph_task:
+                return
+            recorder, thread = self._recorder, get_ident()
+            next_number = recorder.mark_any_gap() if self._create_graph else None
+            started = self._open_by_thread.pop(thread, None)
+            if started is not None:
+                recorder.sink.end(started)
+            if label is not None:
+                self._open_by_thread[thread] = recorder.sink.start(label, payload)
+            if next_number is not None:
+                recorder.mark(Kind.GAP, payload=next_number)
+        except Exception as fault:
+            report_fault(fault)
+        finally:
+            set_compiler_callback(compiler_callback)
 
     def _end_ranges(self) -> None:
         while self._open_by_thread:
             self._recorder.sink.end(self._open_by_thread.popitem()[1])
-
-
-@never_compiled
-def _before_node(
-    ranges: _NodeRanges, label: Any, payload: int | None, is_root: bool, gradients: Any
-) -> None:
-    shielded(ranges.begin_node, label, payload, is_root)

@@ -29,19 +29,20 @@ _HIDDEN_FOLDERS = tuple(
 _STANDARD_LIBRARY = _folder(sysconfig.get_path("stdlib"))
 _PACKAGE_FOLDER_NAMES = {"site-packages", "dist-packages"}
 _GENERATED_BY_LIBRARIES = ("<frozen ", "<eval_with_key>")
+# Most frames are torch's, and a set answers for them faster than a cached call does.
+_hidden_files: set[str] = set()
 
 
 def stack_key(frame: FrameType | None, anchor: FrameType | None) -> StackKey:
     """The user's frames from ``frame`` out to ``anchor``, where the enclosing marker's begin."""
-    found = []
-    while frame is not None and frame is not anchor:
-        code = frame.f_code
-        if not _is_hidden(code.co_filename):
-            found.append((code.co_filename, frame.f_lineno, code.co_name))
+    found: tuple[tuple[str, int, str], ...] = ()
+    while frame is not anchor and frame is not None:
+        file = frame.f_code.co_filename
+        if file not in _hidden_files and not _is_hidden(file):
+            found += ((file, frame.f_lineno, frame.f_code.co_name),)
         frame = frame.f_back
     # The stack of an autograd thread starts in the middle of the program.
-    whole = frame is None and torch._C._current_graph_task_id() == -1
-    return whole, tuple(found)
+    return frame is None and torch._C._current_graph_task_id() == -1, found
 
 
 def frames_of(key: StackKey) -> tuple[Frame, ...]:
@@ -53,7 +54,10 @@ def frames_of(key: StackKey) -> tuple[Frame, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_hidden(file: str) -> bool:
-    return _folder(os.path.dirname(file)).startswith(_HIDDEN_FOLDERS) and not file.startswith("<")
+    if file.startswith("<") or not _folder(os.path.dirname(file)).startswith(_HIDDEN_FOLDERS):
+        return False
+    _hidden_files.add(file)
+    return True
 
 
 @functools.lru_cache(maxsize=4096)

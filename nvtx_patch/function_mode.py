@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -12,7 +13,12 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from pyprof.nvtx_patch.interception import never_compiled, shielded
+from pyprof.nvtx_patch.interception import (
+    never_compiled,
+    report_fault,
+    set_compiler_callback,
+    shielded,
+)
 from pyprof.nvtx_patch.operators import Operator, is_permanent, operator_of
 from pyprof.nvtx_patch.recorder import Recorder
 
@@ -35,17 +41,24 @@ class OperatorMode(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if kwargs is None:
-            kwargs = {}
         if is_dynamo_compiling():
-            return func(*args, **kwargs)
+            return func(*args, **(kwargs or {}))
         try:
             operator = self._operators[func]
         except (KeyError, TypeError):
             operator = shielded(self._identify, func)
         if operator is None:
-            return func(*args, **kwargs)
-        end = shielded(self._recorder.begin_operator, operator, sys._getframe(), args, kwargs)
+            return func(*args, **kwargs) if kwargs else func(*args)
+        if kwargs is None:
+            kwargs = {}
+        compiler_callback = set_compiler_callback(None)
+        try:
+            end = self._recorder.begin_operator(operator, sys._getframe(), args, kwargs)
+        except Exception as fault:
+            end = None
+            report_fault(fault)
+        finally:
+            set_compiler_callback(compiler_callback)
         if end is None:
             return func(*args, **kwargs)
         try:
@@ -54,7 +67,13 @@ class OperatorMode(TorchFunctionMode):
                     return body(*args, **kwargs)
             return func(*args, **kwargs)
         finally:
-            shielded(end)
+            compiler_callback = set_compiler_callback(None)
+            try:
+                end()
+            except Exception as fault:
+                report_fault(fault)
+            finally:
+                set_compiler_callback(compiler_callback)
 
     def attach(self) -> bool:
         """Join this thread's stack. False if the mode was on it already.
@@ -104,5 +123,13 @@ def _attention_body(types: Sequence[type]) -> Callable[..., Any] | None:
         type(m) is not DeviceContext for m in _get_current_function_mode_stack()
     ):
         return None
-    namespace = {**_ATTENTION.__globals__, "has_torch_function": lambda tensors: False}
-    return FunctionType(_ATTENTION.__code__, namespace, argdefs=_ATTENTION.__defaults__)
+    return _without_dispatch(_ATTENTION)
+
+
+@functools.cache
+def _without_dispatch(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The copy asks ``callable`` about its tuple of tensors instead, and so always hears no."""
+    code = function.__code__
+    names = tuple("callable" if name == "has_torch_function" else name for name in code.co_names)
+    copy = code.replace(co_names=names)
+    return FunctionType(copy, function.__globals__, argdefs=function.__defaults__)

@@ -20,7 +20,7 @@ End = Callable[[], None]
 Begin = Callable[[FrameType, tuple[Any, ...], dict[str, Any]], End | None]
 
 _eval_frame: Any = torch._C._dynamo.eval_frame
-_set_compiler_callback = _eval_frame.set_eval_frame
+set_compiler_callback = _eval_frame.set_eval_frame
 _warned_about: set[str] = set()
 
 
@@ -52,21 +52,28 @@ def never_compiled(function: _Function) -> _Function:
     return function
 
 
+def report_fault(fault: Exception) -> None:
+    warn_once(
+        "fault",
+        f"some markers will be missing after {type(fault).__name__}: {fault}. "
+        "The program itself is not affected.",
+    )
+
+
 @never_compiled
 def shielded(action: Callable[..., _Result], *args: Any) -> _Result | None:
-    """Run our own code out of torch.compile's sight. A fault gives None, and one warning."""
-    compiler_callback = _set_compiler_callback(None)
+    """Run our own code out of torch.compile's sight. A fault gives None, and one warning.
+
+    What runs for every operator or node spells this out instead, which saves it two calls.
+    """
+    compiler_callback = set_compiler_callback(None)
     try:
         return action(*args)
     except Exception as fault:
-        warn_once(
-            "fault",
-            f"some markers will be missing after {type(fault).__name__}: {fault}. "
-            "The program itself is not affected.",
-        )
+        report_fault(fault)
         return None
     finally:
-        _set_compiler_callback(compiler_callback)
+        set_compiler_callback(compiler_callback)
 
 
 def intercepted(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:

@@ -24,14 +24,28 @@ MAX_TEXTS = 150_000
 Attributes = tuple[tuple[str, Any], ...]
 
 next_sequence_number = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+_is_tracing = torch._C._is_tracing
+_is_grad_enabled = torch.is_grad_enabled
+_OP = Kind.OP.value
+
+
+class _Nesting:
+    """One thread's open ranges."""
+
+    __slots__ = ("anchor", "first_uncovered")
+
+    def __init__(self) -> None:
+        # The intercepting frame of the innermost open range that has a stack.
+        self.anchor: FrameType | None = None
+        # The first sequence number that no marker covers. None while the last marker that carried
+        # one is still at work, and so covers whatever is made.
+        self.first_uncovered: int | None = None
 
 
 class _Thread(threading.local):
-    # The intercepting frame of the innermost open range that has a stack.
-    anchor: FrameType | None = None
-    # The first sequence number that no marker covers. None while the last marker that carried
-    # one is still at work, and so covers whatever is made.
-    first_uncovered: int | None = None
+    # One object holds it all, because each read of a thread-local is slow.
+    def __init__(self) -> None:
+        self.nesting = _Nesting()
 
 
 class Recorder:
@@ -43,23 +57,28 @@ class Recorder:
 
     def is_recording(self) -> bool:
         """False also while a tracer runs the code: those calls do no real work."""
-        return self.active and not is_compiling() and not torch._C._is_tracing()
+        return self.active and not is_compiling() and not _is_tracing()
 
     def begin_operator(
         self, operator: Operator, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> End | None:
         if not self.is_recording():
             return None
-        stack = stack_key(frame.f_back, self._thread.anchor)
-        label = self.label(Kind.OP, operator.name, (), stack, arguments_key(operator, args, kwargs))
-        return self._push(label, frame, numbered=torch.is_grad_enabled())
+        nesting = self._thread.nesting
+        stack = stack_key(frame.f_back, nesting.anchor)
+        arguments = arguments_key(operator, args, kwargs)
+        label = self._labels.get((_OP, operator.name, (), stack, arguments))
+        if label is None:
+            label = self.label(Kind.OP, operator.name, (), stack, arguments)
+        return self._push(nesting, label, frame, _is_grad_enabled())
 
     def begin(
         self, kind: Kind, name: str, attrs: Attributes, frame: FrameType, numbered: bool = False
     ) -> End | None:
         """Open a range with the stack that leads to ``frame``, which has intercepted a call."""
-        label = self.label(kind, name, attrs, stack_key(frame.f_back, self._thread.anchor))
-        return self._push(label, frame, numbered)
+        nesting = self._thread.nesting
+        label = self.label(kind, name, attrs, stack_key(frame.f_back, nesting.anchor))
+        return self._push(nesting, label, frame, numbered)
 
     def mark(self, kind: Kind, attrs: Attributes = (), payload: int | None = None) -> None:
         label = self.label(kind, "", attrs)
@@ -69,10 +88,10 @@ class Recorder:
     def mark_any_gap(self) -> int:
         """Report nodes made since the last operator ended. Returns the next sequence number."""
         number: int = next_sequence_number()
-        first_uncovered = self._thread.first_uncovered
+        nesting = self._thread.nesting
+        first_uncovered, nesting.first_uncovered = nesting.first_uncovered, None
         if first_uncovered is not None and first_uncovered != number:
             self.mark(Kind.GAP, payload=first_uncovered)
-        self._thread.first_uncovered = None
         return number
 
     def label(
@@ -100,18 +119,23 @@ class Recorder:
         label = self._labels[key] = self.sink.register(encode(marker))
         return label
 
-    def _push(self, label: Any, frame: FrameType, numbered: bool) -> End | None:
+    def _push(self, nesting: _Nesting, label: Any, frame: FrameType, numbered: bool) -> End | None:
         if label is None:
             return None
-        self.sink.push(label, self.mark_any_gap() if numbered else None)
-        thread = self._thread
-        end = partial(self._pop, thread.anchor, numbered)
-        thread.anchor = frame
+        number = None
+        if numbered:
+            number = next_sequence_number()
+            if number == nesting.first_uncovered:
+                nesting.first_uncovered = None
+            else:
+                self.mark_any_gap()
+        self.sink.push(label, number)
+        end = partial(self._pop, nesting, nesting.anchor, numbered)
+        nesting.anchor = frame
         return end
 
-    def _pop(self, anchor: FrameType | None, numbered: bool) -> None:
-        thread = self._thread
-        thread.anchor = anchor
-        if numbered and thread.first_uncovered is None:
-            thread.first_uncovered = next_sequence_number()
+    def _pop(self, nesting: _Nesting, anchor: FrameType | None, numbered: bool) -> None:
+        nesting.anchor = anchor
+        if numbered and nesting.first_uncovered is None:
+            nesting.first_uncovered = next_sequence_number()
         self.sink.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import nvtx
@@ -41,22 +42,44 @@ class Sink(Protocol):
         """Record an instant."""
 
 
-class NvtxSink(threading.local):
-    """Writes to an NVTX domain, refilling attribute objects that each thread has to itself.
+class _Attributes(threading.local):
+    """Each thread refills its own, or another could overwrite a payload just before it is sent."""
 
-    A shared object would let one thread overwrite another's payload just before it is sent.
-    """
+    def __init__(self, domain: Any) -> None:
+        # Older nvtx releases cache these objects by their arguments, hence the unique message,
+        # and cannot clear a payload once it is set, hence two objects.
+        unique = f"thread {threading.get_ident()}"
+        self.with_payload = domain.get_event_attributes(unique, payload=0)
+        self.without_payload = domain.get_event_attributes(unique)
+
+
+def _sender(send: Callable[[Any], Any], thread: _Attributes) -> Callable[[Any, int | None], Any]:
+    def fill_and_send(label: Any, payload: int | None) -> Any:
+        if payload is None:
+            attributes = thread.without_payload
+        else:
+            attributes = thread.with_payload
+            attributes.payload = payload
+        attributes.message = label
+        return send(attributes)
+
+    return fill_and_send
+
+
+class NvtxSink:
+    """Writes to an NVTX domain. Its methods are bound once, since they run for every operator."""
 
     links_graph_nodes = True
 
     def __init__(self, domain: Any, capture_range: int | None) -> None:
-        self._domain = domain
         self._capture_range = capture_range
-        # Older nvtx releases cache these objects by their arguments, hence the unique message,
-        # and cannot clear a payload once it is set, hence two objects.
-        unique = f"thread {threading.get_ident()}"
-        self._with_payload = domain.get_event_attributes(unique, payload=0)
-        self._without_payload = domain.get_event_attributes(unique)
+        attributes = _Attributes(domain)
+        self.register: Callable[..., Any] = domain.get_registered_string
+        self.push: Callable[..., None] = _sender(domain.push_range, attributes)
+        self.pop: Callable[..., None] = domain.pop_range
+        self.start: Callable[..., Any] = _sender(domain.start_range, attributes)
+        self.end: Callable[..., None] = domain.end_range
+        self.mark: Callable[..., None] = _sender(domain.mark, attributes)
 
     def open(self) -> None:
         pass
@@ -65,33 +88,6 @@ class NvtxSink(threading.local):
         if self._capture_range is not None:
             self.end(self._capture_range)
             self._capture_range = None
-
-    def register(self, text: str) -> Any:
-        return self._domain.get_registered_string(text)
-
-    def push(self, label: Any, payload: int | None) -> None:
-        self._domain.push_range(self._filled(label, payload))
-
-    def pop(self) -> None:
-        self._domain.pop_range()
-
-    def start(self, label: Any, payload: int | None) -> Any:
-        return self._domain.start_range(self._filled(label, payload))
-
-    def end(self, started: Any) -> None:
-        self._domain.end_range(started)
-
-    def mark(self, label: Any, payload: int | None) -> None:
-        self._domain.mark(self._filled(label, payload))
-
-    def _filled(self, label: Any, payload: int | None) -> Any:
-        if payload is None:
-            attributes = self._without_payload
-        else:
-            attributes = self._with_payload
-            attributes.payload = payload
-        attributes.message = label
-        return attributes
 
 
 def attached_profiler(capture_range: str | None = None) -> Sink | None:
