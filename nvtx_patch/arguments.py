@@ -26,9 +26,11 @@ MAX_NESTING = 2
 MAX_STRING_LENGTH = 64
 LISTED_TENSORS = 8
 
-# The positional parts, the (keyword, part) pairs, and the dtype that autocast imposes.
-ArgumentsKey = tuple[tuple[Any, ...], tuple[tuple[str, Any], ...], torch.dtype | None]
+# The dtype that autocast imposes, the keywords' names, then one part for each argument.
+ArgumentsKey = tuple[Any, ...]
 
+_is_any_mode_on = torch._C._len_torch_function_stack
+_BOOLS = (("bool", False), ("bool", True))
 # CPython compares integers of one digit fastest.
 _SMALL = 2**30 - 1
 _OWN_KEYS = frozenset({type(None), torch.dtype, torch.device})
@@ -38,46 +40,52 @@ _FLOAT_KEYWORDS = frozenset({"p", "dropout", "dropout_p", "scale_factor"})
 def arguments_key(
     operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> ArgumentsKey:
+    # Neither another mode nor a tensor subclass may see us read a shape. Plain tensors under no
+    # mode, which is nearly every call, are read without the cost of that guard.
+    if _is_any_mode_on():
+        with DisableTorchFunction():
+            return _key(operator, args, kwargs)
+    return _key(operator, args, kwargs)
+
+
+def _key(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ArgumentsKey:
     if operator.swaps_operands:
         args = args[::-1]
-    floats = operator.keeps_floats
-    positional: tuple[Any, ...] = ()
-    keywords: tuple[tuple[str, Any], ...] = ()
-    # Neither a tensor subclass nor another mode may see us read a shape.
-    with DisableTorchFunction():
-        # The commonest arguments are handled in place: a call to `_part` costs as much again.
-        for value in args[:MAX_ARGUMENTS]:
-            kind = type(value)
-            if (kind is Tensor or kind is Parameter) and not (
-                value.is_nested or value._has_symbolic_sizes_strides
-            ):
-                positional += (("tensor", value.shape, value.dtype, value.requires_grad),)
-            elif value is None or (kind is int and -_SMALL < value < _SMALL):
-                positional += (value,)
-            else:
-                positional += (_part(value, floats, 0),)
-        for name in kwargs:
-            value = kwargs[name]
-            if value is not None:
-                value = _part(value, floats and name in _FLOAT_KEYWORDS, 0)
-            keywords += ((name, value),)
-        cast = None
-        if (
-            operator.name in autocast.OPERATORS
-            and operator.follows_autocast
-            and torch._C._is_any_autocast_enabled()
+    names = tuple(kwargs) if kwargs else ()
+    parts: list[Any] = []
+    # The commonest arguments are handled in place: a call to `_part` costs as much again.
+    for value in (*args[:MAX_ARGUMENTS], *kwargs.values()) if names else args[:MAX_ARGUMENTS]:
+        kind = type(value)
+        if (kind is Tensor or kind is Parameter) and not (
+            value.is_nested or value._has_symbolic_sizes_strides
         ):
+            parts.append(("tensor", value.shape, value.dtype, value.requires_grad))
+        elif value is None or (kind is int and -_SMALL < value < _SMALL):
+            parts.append(value)
+        elif kind is bool:
+            parts.append(_BOOLS[value])
+        elif operator.keeps_floats:
+            keyword = len(parts) - min(len(args), MAX_ARGUMENTS)
+            parts.append(_part(value, keyword < 0 or names[keyword] in _FLOAT_KEYWORDS, 0))
+        else:
+            parts.append(_part(value, False, 0))
+    cast = None
+    if (
+        operator.name in autocast.OPERATORS
+        and operator.follows_autocast
+        and torch._C._is_any_autocast_enabled()
+    ):
+        with DisableTorchFunction():
             cast = autocast.compute_dtype(operator.name, args, kwargs)
-    return positional, keywords, cast
+    return cast, names, *parts
 
 
 def values_of(key: ArgumentsKey) -> tuple[tuple[Value, ...], tuple[tuple[str, Value], ...]]:
     """The marker's ``args`` and ``kwargs``."""
-    positional, keywords, cast = key
-    return (
-        tuple(_value(part, cast) for part in positional),
-        tuple((name, _value(part, cast)) for name, part in keywords),
-    )
+    cast, names, *parts = key
+    values = tuple(_value(part, cast) for part in parts)
+    positional = len(values) - len(names)
+    return values[:positional], tuple(zip(names, values[positional:], strict=True))
 
 
 def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
@@ -87,16 +95,15 @@ def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
         return value if -(2**63) < value < 2**63 else ("opaque", "int")
     if kind in _OWN_KEYS:
         return value
-    if issubclass(kind, Tensor):
-        # Hashing or printing a symbolic size would pin it to its present value.
-        has_no_shape = value.is_nested or value._has_symbolic_sizes_strides
-        return "tensor", None if has_no_shape else value.shape, value.dtype, value.requires_grad
-    if kind is bool:
-        return "bool", value
     if issubclass(kind, float):
         return ("float", repr(float(value))) if keeps_floats else ("opaque", "float")
     if issubclass(kind, (tuple, list)):
         return _sequence_part(value, keeps_floats, depth)
+    if kind is bool:
+        return _BOOLS[value]
+    if issubclass(kind, Tensor):
+        with DisableTorchFunction():
+            return _tensor_part(value)
     if kind is str and len(value) <= MAX_STRING_LENGTH:
         return value
     if kind is slice:
@@ -110,11 +117,18 @@ def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
     return "opaque", kind.__name__
 
 
+def _tensor_part(tensor: Tensor) -> Any:
+    # Hashing or printing a symbolic size would pin it to its present value.
+    has_no_shape = tensor.is_nested or tensor._has_symbolic_sizes_strides
+    return "tensor", None if has_no_shape else tensor.shape, tensor.dtype, tensor.requires_grad
+
+
 def _sequence_part(items: Sequence[Any], keeps_floats: bool, depth: int) -> Any:
     starts_with_tensor = len(items) > 0 and issubclass(type(items[0]), Tensor)
     if starts_with_tensor and all(issubclass(kind, Tensor) for kind in set(map(type, items))):
-        head = tuple([_part(tensor, False, depth) for tensor in items[:LISTED_TENSORS]])
-        numel = sum(map(Tensor.numel, items))
+        with DisableTorchFunction():
+            head = tuple(map(_tensor_part, items[:LISTED_TENSORS]))
+            numel = sum(map(Tensor.numel, items))
         return "tensors", head, len(items), numel if type(numel) is int else None
     if len(items) > MAX_ITEMS or depth >= MAX_NESTING:
         return "opaque", type(items).__name__

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from threading import get_ident
@@ -86,6 +85,12 @@ class _NodeHook(partial[None]):
     __slots__ = ()
 
 
+class _Hooks(dict[Any, Any]):
+    """A node's hooks. The program's own handles need a weak reference, which a dict lacks."""
+
+    __slots__ = ("__weakref__",)
+
+
 def _without_handles(register: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """torch's helper behind ``register_prehook``, but for our hooks the handle is their dict.
 
@@ -97,7 +102,7 @@ def _without_handles(register: Callable[[Any, Any], Any]) -> Callable[[Any, Any]
         if type(hook) is not _NodeHook:
             return register(hooks, hook)
         if hooks is None:
-            hooks = OrderedDict()  # the program's own handles need a weak reference to it
+            hooks = _Hooks()
         hooks[hook] = hook
         return hooks, hooks
 

@@ -1,5 +1,6 @@
 """init, shutdown and wrap; faults; memory."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -25,6 +26,7 @@ def torch_state():
         nn.Module,
         torch.autograd,
         torch.autograd.graph,
+        torch.autograd.Function,
         torch.autograd.function._SingleLevelFunction,
         torch.optim.Optimizer,
         torch.optim.SGD,
@@ -199,6 +201,43 @@ def test_nothing_is_kept_alive_and_a_changing_learning_rate_adds_no_text():
         gc.collect()
         assert [reference() for reference in references] == [None] * 4
     assert len(text_counts) == 1
+
+
+@pytest.mark.parametrize("comes_first", [False, True])
+def test_the_programs_node_hooks_live_beside_ours(comes_first):
+    loss, calls = torch.ones(2, requires_grad=True).sum(), []
+    with capturing() as sink:
+        if not comes_first:
+            loss.backward(retain_graph=True)
+        handle = loss.grad_fn.register_prehook(lambda _: calls.append("hook"))
+        loss.backward(retain_graph=True)
+        loss.backward(retain_graph=True)
+        handle.remove()
+        loss.backward()
+    assert calls == ["hook", "hook"]
+    assert len(sink.of(Kind.NODE, "SumBackward0")) == (3 if comes_first else 4)
+
+
+@pytest.mark.parametrize("watcher", ["subclass", "mode"])
+def test_nobody_sees_us_read_the_arguments(watcher):
+    seen = []
+
+    class Subclass(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+
+    x = torch.ones(2, 2).as_subclass(Subclass) if watcher == "subclass" else torch.ones(2, 2)
+    owner = types.SimpleNamespace(function=lambda *args, **kwargs: None)
+    with capturing() as sink, Mode() if watcher == "mode" else contextlib.nullcontext():
+        pyprof.wrap(owner, "function")
+        owner.function(x, [x, x], (1, x), slice(x), keyword=x)
+    assert seen == []
+    assert sink.op("function").marker.args[0].shape == (2, 2)
 
 
 def test_past_the_cap_new_markers_lose_their_arguments(monkeypatch):
