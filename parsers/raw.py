@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pyprof.errors import InputError
 from pyprof.parsers.diagnostics import Diagnostics
 from pyprof.parsers.labels import Label
 from pyprof.parsers.rows import NONE, Array, Interner, Rows, take
@@ -194,6 +195,12 @@ class RawTrace:
         self.launched.append({**absent, **rows, **own, "kind": int(kind)})
 
     def _possible_end(self, rows: Rows) -> Array:
+        first, last = rows["start"].min(initial=0), rows["start"].max(initial=0)
+        if first < -OPEN // 2 or last >= OPEN or rows["end"].max(initial=0) > OPEN:
+            raise InputError(
+                f"{self.source} is damaged: it has times that no clock gives.",
+                "Export or record it again.",
+            )
         self.diagnostics.add("impossible_time", np.count_nonzero(rows["end"] < rows["start"]))
         end: Array = np.maximum(rows["start"], rows["end"])
         return end

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from pyprof.errors import UsageError
+from pyprof.parsers.kernel_pattern import find_pattern
 from pyprof.parsers.labels import Label, Role, per_label
 from pyprof.parsers.raw import OPEN, RANGE_LAYOUT, RawTrace
 from pyprof.parsers.rows import NONE, Array, Interner, Rows, concat, count, empty, padded, take
@@ -80,6 +81,14 @@ def find_steps(raw: RawTrace, survey: Survey, step_range: str | None = None) -> 
         for key, p in survey.processes.items()
         if p.rank is not None
     }
+    for key, steps in found.items():
+        lacks_steps = not len(steps.start) and not step_range and survey.processes[key].devices
+        if lacks_steps and (pattern := find_pattern(raw, key, survey.autograd_threads)):
+            # A short slice of inference through operator markers mostly repeats by layer.
+            if not pattern.trains and survey.processes[key].has(Role.OP):
+                continue
+            kind = "training" if pattern.trains else None
+            found[key] = steps_of(pattern.start, pattern.end, kind, "the pattern of kernels")
     return {key: steps for key, steps in found.items() if len(steps.start)}
 
 

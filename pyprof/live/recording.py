@@ -87,7 +87,9 @@ def run_child(
 ) -> int:
     """The program's exit code, as a shell would give it."""
     stdout = subprocess.PIPE if filters_nsys else None
-    with subprocess.Popen(command, env=environment, stdout=stdout) as child, _signals_to(child):
+    children: list[subprocess.Popen[bytes]] = []
+    with _signals_to(children), subprocess.Popen(command, env=environment, stdout=stdout) as child:
+        children.append(child)
         if child.stdout:
             _relay(child.stdout)
         code = child.wait()
@@ -101,13 +103,14 @@ def _relay(output: IO[bytes]) -> None:
 
 
 @contextmanager
-def _signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+def _signals_to(children: list[subprocess.Popen[bytes]]) -> Iterator[None]:
     """An interrupt ends the program, not us: there is still a report to give."""
 
     def forward(number: int, frame: object) -> None:
         # A terminal sends Ctrl-C to the child too, and a second one would cut its clean-up short.
         if number != signal.SIGINT or not _is_in_foreground():
-            child.send_signal(number)
+            for child in children:
+                child.send_signal(number)
 
     previous = {
         number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)

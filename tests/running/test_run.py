@@ -1,0 +1,155 @@
+"""`pyprof run` and `pyprof doctor`, with both recorders."""
+
+import os
+import signal
+import subprocess
+
+import pandas as pd
+import pytest
+import torch
+
+import pyprof
+from tests.support.commands import BIN, run, succeed
+from tests.support.environment import ROOT, require_nsys
+
+TRAINING = """
+import sys, time, torch
+model = torch.nn.Sequential(torch.nn.Linear(4, 3))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def train(steps):
+    for step in range(steps):
+        model(torch.ones(step + 1, 4)).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.fixture(params=["nsys", "embedded"])
+def env(request):
+    """Without nsys to be found, the embedded recorder takes over by itself."""
+    return {"PYPROF_NSYS": str(require_nsys()) if request.param == "nsys" else "/no/nsys"}
+
+
+def profile(tmp_path, env, code, *options, arguments=()):
+    (tmp_path / "job.py").write_text(code)
+    return run("pyprof", "run", "-o", "out", *options, "job.py", *arguments, env=env, cwd=tmp_path)
+
+
+def linear_calls(folder):
+    """Each call's step and batch size."""
+    calls = pyprof.load(folder).ops.query("op == 'linear'")
+    return [(call.step, int(call.input_shapes[2:].split(",")[0])) for call in calls.itertuples()]
+
+
+def test_an_unchanged_script_keeps_its_arguments_output_and_exit_code(tmp_path, env):
+    code = TRAINING + "train(2); print(sys.argv[1:], __name__); sys.exit(7)"
+    done = profile(tmp_path, env, code, arguments=["--steps", "x y", "-m"])
+    assert done.returncode == 7, done.stderr
+    assert done.stdout.startswith("['--steps', 'x y', '-m'] __main__\n")
+    assert "Sequential" in done.stdout
+    assert ("--cuda-graph-trace=node" in done.stderr) == (env["PYPROF_NSYS"] != "/no/nsys")
+    assert linear_calls(tmp_path / "out") == [(0, 1), (1, 2)]
+
+
+def test_a_window_in_a_script_that_forks_workers_and_raises(tmp_path, env):
+    loading = "list(torch.utils.data.DataLoader(range(4), num_workers=1))\n"
+    code = TRAINING + loading + "train(9); raise KeyError('late')"
+    done = profile(tmp_path, env, code, "--skip", "3", "--steps", "2")
+    assert done.returncode == 1
+    assert "KeyError: 'late'" in done.stderr
+    assert linear_calls(tmp_path / "out") == [(0, 4), (1, 5)]
+    assert set(pyprof.load(tmp_path / "out").ops.layer.dropna()) == {"Sequential.0"}
+
+
+def test_ctrl_c_reaches_the_script_and_the_report_still_comes(tmp_path, env):
+    (tmp_path / "job.py").write_text(
+        TRAINING + "train(2); print('ready', flush=True); time.sleep(99)"
+    )
+    with subprocess.Popen(
+        [BIN / "pyprof", "run", "-o", "out", "job.py"],
+        **{"cwd": tmp_path, "env": {**os.environ, **env}, "start_new_session": True},
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True},
+    ) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=80)
+    assert process.returncode == 130
+    assert "KeyboardInterrupt" in errors
+    assert linear_calls(tmp_path / "out") == [(0, 1), (1, 2)]
+
+
+def test_a_module_whose_children_are_spawned(tmp_path, env):
+    (tmp_path / "job.py").write_text(
+        TRAINING
+        + """
+def child(index):
+    train(index + 1)
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(child, nprocs=2)
+"""
+    )
+    succeed("pyprof", "run", "-o", "out", "-m", "job", env=env, cwd=tmp_path)
+    calls = pyprof.load(tmp_path / "out").ops.query("op == 'linear'")
+    assert sorted(calls.groupby("rank").size()) == [1, 2]
+
+
+def test_the_users_sitecustomize_and_early_settings_still_work(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("OWNER = 'user'")
+    code = """
+import sys, sitecustomize
+assert sitecustomize.OWNER == "user" and "torch" not in sys.modules
+assert not any("bootstrap" in entry for entry in sys.path)
+import torch
+torch.ones(2).sum()
+"""
+    env = {"PYTHONPATH": str(tmp_path / "site")}
+    done = profile(tmp_path, env, code, "--recorder", "embedded")
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_script_with_its_own_profiler_is_warned_and_unharmed(tmp_path, env):
+    code = """
+train(1)
+with torch.profiler.profile() as own:
+    train(1)
+assert any(event.name == "aten::addmm" for event in own.events())
+"""
+    done = profile(tmp_path, env, TRAINING + code)
+    assert done.returncode == 0, done.stderr
+    assert "Turn the program's profiler off" in done.stderr
+
+
+def test_a_window_that_never_opens_says_so(tmp_path, env):
+    done = profile(tmp_path, env, TRAINING + "train(2)", "--skip", "5")
+    assert done.returncode == 4
+    assert "was to open 3 steps later" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_extra_flags_replace_ours(nsys, tmp_path):
+    env = {"PYPROF_NSYS": str(nsys)}
+    done = profile(tmp_path, env, TRAINING + "train(1)", "--nsys-flags", "-t nvtx")
+    assert done.returncode == 0, done.stderr
+    assert " -t nvtx " in done.stderr
+    assert "--trace=" not in done.stderr
+
+
+def test_both_recorders_give_the_same_operators(nsys, tmp_path):
+    tables = []
+    for recorder in ("nsys", "embedded"):
+        options = ["--recorder", recorder, "--skip", "1", "--steps", "2", "-o", tmp_path / recorder]
+        script = ROOT / "examples/train_gpt.py"
+        succeed("pyprof", "run", *options, script, env={"PYPROF_NSYS": str(nsys)})
+        ops = pyprof.load(tmp_path / recorder).ops
+        tables.append(ops.drop(columns=["pid", "tid", "start_ns", "end_ns", "cpu_self_ns"]))
+    assert "GPT.blocks.2.mlp.0" in set(tables[0].layer)
+    pd.testing.assert_frame_equal(*tables)
+
+
+def test_doctor(nsys):
+    healthy = succeed("pyprof", "doctor", env={"PYPROF_NSYS": str(nsys)}).stdout
+    assert torch.__version__ in healthy
+    assert "nsys   20" in healthy
+    lacking = succeed("pyprof", "doctor", env={"PYPROF_NSYS": "/no/nsys"}).stdout
+    assert "nsys   not found" in lacking
+    assert "To get: Install Nsight Systems" in lacking

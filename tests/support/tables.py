@@ -1,0 +1,18 @@
+"""Comparing whole traces."""
+
+import pandas as pd
+
+from pyprof.api import Trace
+from pyprof.parsers.inputs import Inputs
+from pyprof.parsers.pipeline import Options
+from pyprof.tables.schema import TABLES
+
+
+def assert_same_tables(first, second, names=TABLES):
+    for name in names:
+        pd.testing.assert_frame_equal(getattr(first, name), getattr(second, name), obj=name)
+
+
+def load_in_pieces(path, rows):
+    """With no memory to keep raw rows in, so that they all go through the disk."""
+    return Trace(Inputs([str(path)], Options(piece_rows=rows, memory_bytes=0)).open())

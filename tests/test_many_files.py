@@ -1,0 +1,146 @@
+"""Many ranks, saved data sets, selections and the cluster."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+
+import pandas as pd
+import pytest
+
+import pyprof
+from pyprof.errors import InputError
+from pyprof.tables.schema import TABLES
+from tests.support.commands import BIN, run, succeed
+from tests.support.exports import Export, values
+from tests.support.tables import assert_same_tables
+
+SECOND = 10**9
+
+
+def write_rank(path, duration, steps=3, rank=None, variable=None):
+    export = Export(path)
+    export.insert("TARGET_INFO_SESSION_START_TIME", utcEpochNs=10**18 + duration)
+    if rank is not None:
+        export.marker(0, None, "process", attrs={"rank": rank})
+    if variable:
+        export.db.execute("create table META_DATA_CAPTURE (name, value)")
+        for setting in (variable, 'API_TOKEN="hunter2"'):
+            export.insert("META_DATA_CAPTURE", name="PROCESS_0:ENVIRONMENT_VARIABLE", value=setting)
+    for step in range(steps):
+        start = step * SECOND
+        export.range(start, start + 50, f"aten::mm, seq = {step}, op_id = 1")
+        export.node(start + 100, start + 200, "MmBackward0", seq=step)
+        export.range(start + 300, start + 400, "Optimizer.step#SGD.step")
+        export.launch(start + 10, duration=duration)
+        export.launch(start + 110, duration=duration, tid=2)
+    return export.save()
+
+
+@pytest.fixture
+def ranks(tmp_path):
+    folder = tmp_path / "ranks"
+    folder.mkdir()
+    for rank in (2, 10, 1):
+        write_rank(folder / f"job_rank{rank}.sqlite", duration=rank)
+    (folder / "config.json").write_text('{"lr": 0.1}')
+    return folder
+
+
+def test_files_a_folder_and_a_glob_are_the_same(ranks):
+    trace = pyprof.load(ranks)
+    assert values(trace.kernels["rank"]) == values(trace.kernels.duration_ns)
+    assert values(trace.processes.clock_offset_ns) == [10**18 + rank for rank in (1, 2, 10)]
+    assert values(trace.ops.op_id) == list(range(18))
+    backward = trace.kernels.query("phase == 'backward'")
+    assert values(trace.ops["rank"].iloc[backward.forward_op_id]) == values(backward["rank"])
+    assert_same_tables(trace, pyprof.load(f"{ranks}/*.sqlite"))
+    assert_same_tables(trace, pyprof.load([ranks / f"job_rank{n}.sqlite" for n in (1, 2, 10, 2)]))
+
+
+def test_markers_go_before_the_trace_and_that_before_the_name(tmp_path):
+    write_rank(tmp_path / "a_rank1.sqlite", 5, rank=5, variable='RANK="9"')
+    write_rank(tmp_path / "b_rank1.sqlite", 6, variable='SLURM_PROCID="6"')
+    write_rank(tmp_path / "c.sqlite", 2)
+    trace = pyprof.load(tmp_path)
+    assert values(trace.processes["rank"]) == [5, 6, 2]
+    assert values(trace.processes.rank_source) == ["markers", "trace", "order"]
+    assert "hunter2" not in "".join(getattr(trace, name).to_csv() for name in TABLES)
+
+
+def test_a_bad_file_is_named_the_rest_kept_and_a_rerun_skips_them(ranks, tmp_path):
+    (ranks / "job_rank3.sqlite").write_text("half a download")
+    saved = tmp_path / "saved"
+    done = run("pyprof-parse", ranks, "-o", f"{saved}/")
+    assert done.returncode == 3
+    assert "job_rank3.sqlite is not a trace" in done.stderr
+    assert set(pd.read_parquet(saved / "kernels")["rank"]) == {1, 2, 10}
+    with pytest.raises(InputError, match="job_rank3"):
+        pyprof.load(ranks)
+
+    written = {path: path.stat().st_mtime_ns for path in saved.glob("*/*.parquet")}
+    (ranks / "job_rank3.sqlite").unlink()
+    write_rank(ranks / "job_rank3.sqlite", 3)
+    succeed("pyprof-parse", ranks, "-o", saved)
+    assert written == {path: path.stat().st_mtime_ns for path in written}
+    assert_same_tables(pyprof.load(saved), pyprof.load(ranks))
+
+
+def test_a_folder_of_other_files_is_not_written_into(ranks):
+    done = run("pyprof-parse", ranks, "-o", f"{ranks}/")
+    assert done.returncode
+    assert len(list(ranks.iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        (["--steps", "0,2", "--ranks", "2-9"], {(2, 0), (2, 2)}),
+        (["--time", "0.5:1.5", "--devices", "0"], {(1, 1), (2, 1), (10, 1)}),
+        (["--devices", "1"], set()),
+    ],
+)
+def test_selections(ranks, tmp_path, options, kept):
+    succeed("pyprof-parse", ranks, "-o", f"{tmp_path}/saved/")
+    for source in (ranks, tmp_path / "saved"):
+        succeed("pyprof-parse", source, *options, "-o", tmp_path / "k.parquet")
+        kernels = pyprof.load(tmp_path / "k.parquet").kernels
+        assert set(zip(kernels["rank"], kernels.step, strict=True)) == kept
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_tables(tmp_path):
+    from distributed import Client
+
+    (tmp_path / "ranks").mkdir()
+    for rank in range(16):
+        write_rank(tmp_path / f"ranks/rank{rank}.sqlite", rank + 1, steps=400)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address, saved = f"tcp://127.0.0.1:{port}", tmp_path / "saved"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--no-nanny", "--nthreads", "1", *local]
+    commands = [["scheduler", "--port", str(port), *local], worker, worker]
+    cluster = [subprocess.Popen([BIN / "dask", *command], cwd=tmp_path) for command in commands]
+    try:
+        with Client(address, timeout=90) as client:
+            client.wait_for_workers(2, timeout=90)
+        command = ["pyprof-parse", tmp_path / "ranks", "-o", f"{saved}/", "--scheduler", address]
+        with subprocess.Popen([BIN / command[0], *command[1:]]) as parsing:
+            wait_for(lambda: len(list(saved.glob("_done/*"))) >= 3)
+            os.kill(cluster[1].pid, signal.SIGKILL)
+            assert len(list(saved.glob("_done/*"))) < 16
+            assert parsing.wait(120) == 0
+    finally:
+        for process in cluster:
+            process.kill()
+            process.wait()
+    assert_same_tables(pyprof.load(saved), pyprof.load(tmp_path / "ranks"))
+    assert len(list((saved / "kernels").glob("*.parquet"))) == 16
