@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from pyprof.markers import Kind
 from pyprof.nvtx_patch import (
+    apex,
     backward,
+    collectives,
     custom_operators,
     data_loading,
+    dynamo,
     fused_inference,
+    inductor,
+    module_call,
     modules,
     optimizers,
+    process,
+    threads,
     window_hooks,
 )
 from pyprof.nvtx_patch.embedded import EmbeddedSink
-from pyprof.nvtx_patch.function_mode import OperatorMode
 from pyprof.nvtx_patch.interception import forget_warnings, shielded
+from pyprof.nvtx_patch.kernel_origins import KernelOrigins
+from pyprof.nvtx_patch.layer_names import LayerNames
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Recorder
 from pyprof.nvtx_patch.sink import Sink
@@ -29,7 +35,7 @@ from pyprof.nvtx_patch.window import Window
 
 
 class Capture:
-    """Outside a window, only what counts steps and opens windows stays installed."""
+    """Outside a window, only what counts steps, opens windows and follows torch.compile stays."""
 
     shielded = staticmethod(shielded)
 
@@ -39,24 +45,41 @@ class Capture:
         patches = self._patches = Patches()
         recorder = self._recorder = Recorder(sink)
         recorder.active = False
+        self._mode = dynamo.UnguardedMode(recorder)
+        self._origins = KernelOrigins()
         self.window = Window(recorder, self._mark_calls)
         # Each part leans on torch's internals, and one that a release breaks spares the others.
         existing = _live_instances(torch.optim.Optimizer)
         shielded(optimizers.install, patches, recorder, existing, self.window.after_update)
         shielded(window_hooks.install, patches, self.window, sink, abandon)
+        shielded(dynamo.install, patches, self._mode)
+        shielded(self._origins.install, patches)
 
     def _mark_calls(self) -> Callable[[], None]:
-        patches, recorder = Patches(), self._recorder
-        mode = OperatorMode(recorder)
-        shielded(_describe_process, recorder)
-        shielded(modules.install, patches, recorder, mode, _live_instances(torch.nn.Module))
+        patches, recorder, mode = Patches(), self._recorder, self._mode
+        shielded(process.install, patches, recorder)
+        existing = _live_instances(torch.nn.Module)
+        with module_call.unpinned():
+            shielded(modules.install, patches, recorder, mode, existing)
+        names = LayerNames()
+        for module in existing:
+            shielded(names.link_children, module)
+        shielded(inductor.install, patches, recorder, mode, self._origins, names)
         shielded(backward.install, patches, recorder, mode)
         shielded(custom_operators.install, patches, recorder)
         shielded(data_loading.install, patches, recorder)
+        shielded(collectives.install, patches, recorder)
+        shielded(apex.install, patches, recorder)
+        shielded(threads.install, patches, mode)
         shielded(fused_inference.install, patches, mode)
         shielded(mode.attach)
         patches.on_undo(mode.detach)
-        return patches.undo
+
+        def unmark() -> None:
+            with module_call.unpinned():
+                patches.undo()
+
+        return unmark
 
     def after_step_call(self) -> None:
         if not torch.compiler.is_compiling():
@@ -79,11 +102,3 @@ class Capture:
 
 def _live_instances(kind: type) -> list[Any]:
     return [thing for thing in gc.get_objects() if issubclass(type(thing), kind)]
-
-
-def _describe_process(recorder: Recorder) -> None:
-    attrs: dict[str, Any] = {"torch": str(torch.__version__), "cwd": os.getcwd()}
-    for name in ("rank", "world_size"):
-        if (value := os.environ.get(name.upper(), "")).isdecimal():
-            attrs[name] = int(value)
-    recorder.mark(Kind.PROCESS, tuple(attrs.items()))

@@ -36,7 +36,7 @@ _NOT_OPERATORS = _words(
     is_shared is_coalesced is_same_size is_set_to is_distributed _is_view _is_zerotensor
     _has_compatible_shallow_copy_type _set_grad_enabled _set_multithreading_enabled
     _set_view_replay_enabled _record_function_enter _record_function_enter_new _record_function_exit
-    sym_size sym_stride sym_numel sym_storage_offset
+    sym_size sym_stride sym_numel sym_storage_offset sym_max sym_min
     """
 )
 
@@ -98,6 +98,11 @@ _WITH_DROPOUT_OR_SCALE = _words(
     """
 )
 
+_TORCHS_NAMESPACES = _words("aten prim prims profiler symm_mem")
+# A collective is marked once, further down, where its size and group are known.
+_COLLECTIVES_MODULE = "torch.distributed.distributed_c10d"
+_COLLECTIVES_NAMESPACES = _words("c10d c10d_functional _c10d_functional _c10d_functional_autograd")
+
 
 def operator_of(function: Any) -> Operator | None:
     """The operator behind what a torch function mode is given; None if it only reads metadata."""
@@ -107,8 +112,21 @@ def operator_of(function: Any) -> Operator | None:
         name = getattr(function.__self__, "__name__", "")
         return _named(name) if name in _PROPERTIES_THAT_MAKE_NODES else None
     if isinstance(function, torch._ops.OpOverload):
-        name = name.partition(".")[0]
-    return _named(name)
+        function = function.overloadpacket
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        return _registered(function._qualified_op_name)
+    is_collective = getattr(function, "__module__", None) == _COLLECTIVES_MODULE
+    return None if is_collective else _named(name)
+
+
+def _registered(qualified_name: str) -> Operator | None:
+    namespace, _, name = qualified_name.partition("::")
+    if namespace in _COLLECTIVES_NAMESPACES:
+        return _named(name) if name == "wait_tensor" else None
+    if namespace in _TORCHS_NAMESPACES:
+        return _named(name)
+    # With its namespace, `mylib::linear` cannot be taken for torch's and given its cost formula.
+    return Operator(qualified_name, follows_autocast=False)
 
 
 def is_permanent(function: Any) -> bool:

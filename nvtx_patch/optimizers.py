@@ -16,6 +16,7 @@ from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from pyprof.markers import Kind
+from pyprof.nvtx_patch.decorators import patch_inside_decorator
 from pyprof.nvtx_patch.interception import Begin, End, followed_by, intercepted
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Attributes, Recorder
@@ -58,19 +59,8 @@ def install(
 
     for name in ("clip_grad_norm_", "clip_grad_value_"):
         begin = partial(ranges.begin_named, "clip", name)
-        if not _patch_inside_decorator(patches, getattr(torch.nn.utils, name), begin):
+        if not patch_inside_decorator(patches, getattr(torch.nn.utils, name), begin):
             patch(torch.nn.utils, name, begin)
-
-
-def _patch_inside_decorator(patches: Patches, decorated: Callable[..., Any], begin: Begin) -> bool:
-    """Swap the function that a decorator closed over, which reaches names imported earlier too."""
-    function = getattr(decorated, "__wrapped__", None)
-    for cell in decorated.__closure__ or ():
-        if function is not None and cell.cell_contents is function:
-            cell.cell_contents = intercepted(function, begin)
-            patches.on_undo(partial(setattr, cell, "cell_contents", function))
-            return True
-    return False
 
 
 class _Thread(threading.local):

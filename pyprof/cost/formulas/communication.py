@@ -13,5 +13,5 @@ declare(
     "reduce_scatter_tensor_coalesced "
     "broadcast broadcast_object_list all_to_all all_to_all_single alltoall alltoall_base "
     "send isend recv irecv recv_any_source batch_isend_irecv barrier monitored_barrier "
-    "wait_tensor record_param_comms",
+    "dist_gather dist_scatter wait_tensor work_wait ddp_finalize record_param_comms",
 )
