@@ -240,6 +240,28 @@ def test_nobody_sees_us_read_the_arguments(watcher):
     assert sink.op("function").marker.args[0].shape == (2, 2)
 
 
+def test_a_node_that_outlives_many_backward_calls_is_marked_once_in_each():
+    lasting = torch.ones(2, requires_grad=True) + 1
+    with capturing() as sink:
+        for _ in range(3):
+            lasting.sin().sum().backward()
+    assert len(sink.of(Kind.NODE, "AddBackward0")) == 3
+
+
+def test_a_node_whose_gradient_is_only_captured_is_not_marked():
+    middle = torch.ones(2, requires_grad=True).exp()
+    with capturing() as sink:
+        torch.autograd.grad(middle.sin().sum(), middle)
+    assert sink.names(Kind.NODE) == ["SumBackward0", "SinBackward0"]
+
+
+def test_a_node_whose_first_gradient_is_undefined_is_marked():
+    with capturing() as sink:
+        torch.ones(2, requires_grad=True).unbind()[1].backward(torch.tensor(1.0))
+        torch.ones(2, requires_grad=True).unbind()[1].sin().backward()
+    assert len(sink.of(Kind.NODE, "UnbindBackward0")) == 2
+
+
 def test_past_the_cap_new_markers_lose_their_arguments(monkeypatch):
     monkeypatch.setattr(recorder, "MAX_TEXTS_WITH_ARGUMENTS", 10)
     with capturing(expected_warnings=1) as sink:
