@@ -5,7 +5,7 @@ NSYS_PACKAGE := nsight-compute=2026.1.0.9
 # Expanded when a recipe runs, so that it finds an nsys which the `nsys` target has just installed.
 NSYS = $$(command -v nsys || ls -d "$(CURDIR)"/.nsys/nsight-compute-*/host/target-linux-*/nsys 2>/dev/null)
 
-.PHONY: demo test lint nsys docs
+.PHONY: demo test lint nsys docs bench bench-large
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -35,5 +35,14 @@ lint: $(VENV)/.installed
 test: lint nsys
 	$(BIN)/pytest -n 2 --dist loadfile
 
+bench: $(VENV)/.installed nsys
+	PYPROF_NSYS="$(NSYS)" $(BIN)/python -m benchmarks.overhead
+	PYPROF_NSYS="$(NSYS)" $(BIN)/python -m benchmarks.parsing
+
+bench-large: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.parsing --large
+
 docs: $(VENV)/.installed
 	$(BIN)/python -m pyprof.tables.reference > docs/columns.md
+
+include torch-versions.mk

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from pyprof import cost
-from pyprof.parsers.context import Memory
+from pyprof.parsers.context import Carried
 from pyprof.parsers.costing import MATRIX_FAMILIES
 from pyprof.parsers.labels import IGNORED, Label
 from pyprof.parsers.piece import RANGE_KINDS
-from pyprof.parsers.raw import CopyDetail, KernelDetail, RawTrace, SyncDetail
+from pyprof.parsers.raw import CopyDetail, KernelDetail, MemoryDetail, RawTrace, SyncDetail
 from pyprof.parsers.rows import NONE, Array, Rows, combinations, map_distinct
 from pyprof.tables import schema
 from pyprof.tables.arrays import coded, from_numpy
@@ -26,9 +26,9 @@ Columns = dict[str, pa.Array]
 class Columnist:
     """Each distinct id is looked up once, and strings stay dictionary-encoded."""
 
-    def __init__(self, raw: RawTrace, memory: Memory, rules: cost.KernelRules) -> None:
+    def __init__(self, raw: RawTrace, carried: Carried, rules: cost.KernelRules) -> None:
         self._raw = raw
-        self._memory = memory
+        self._carried = carried
         self._facts_of = cache(rules.describe)
         self._arguments = cache(self._describe_arguments)
 
@@ -83,7 +83,7 @@ class Columnist:
         facts = self._facts_of(self._detail(detail, KernelDetail).name)
         if facts.tensor_core:
             return (True,)
-        family = self._memory.prices[price].family
+        family = self._carried.prices[price].family
         if family is None or facts.category in MATRIX_FAMILIES:
             family = None if facts.category == "other" else facts.category
         dtypes = self._dtypes(call, python) or [None]
@@ -98,7 +98,7 @@ class Columnist:
             **_numbers(
                 rows, cpu_self_ns="cpu_self", gpu_time_ns="gpu_time", gpu_self_ns="gpu_self"
             ),
-            **_look_up("category", lambda p: (self._memory.prices[p].family,), rows["price"]),
+            **_look_up("category", lambda p: (self._carried.prices[p].family,), rows["price"]),
         }
 
     def _copies(self, rows: Rows) -> Columns:
@@ -122,6 +122,21 @@ class Columnist:
         described = _look_up("call kind", describe, rows["detail"])
         return {**self._on_cpu(rows), **self._context(rows), **described}
 
+    def _memory(self, rows: Rows) -> Columns:
+        def describe(detail: int, place: int) -> Sequence[Any]:
+            block = self._detail(detail, MemoryDetail)
+            layer = block.layer or self._carried.places[place].layer
+            return block.location, block.source, block.holds, block.name, layer
+
+        is_free = map_distinct(lambda d: self._detail(d, MemoryDetail).is_free, rows["detail"])
+        return {
+            **self._context(rows),
+            **_look_up("location source holds name layer", describe, rows["detail"], rows["place"]),
+            **_numbers(rows, address="stream"),
+            "start_ns": from_numpy(rows["start"]),
+            "bytes": from_numpy(np.where(is_free, -rows["size"], rows["size"])),
+        }
+
     def _ranges(self, rows: Rows) -> Columns:
         def describe(identifier: int) -> Sequence[Any]:
             label = self._label(identifier)
@@ -137,7 +152,7 @@ class Columnist:
 
     def _thread(self, rows: Rows) -> Columns:
         def identify(process: int) -> Sequence[Any]:
-            return self._memory.survey.processes[process].rank, self._raw.pid(process)
+            return self._carried.survey.processes[process].rank, self._raw.pid(process)
 
         return {
             **_look_up("rank pid", identify, rows["process"]),
@@ -161,7 +176,7 @@ class Columnist:
     def _place(self, rows: Rows) -> Columns:
         return _look_up(
             "layer layer_type model file line stack",
-            lambda place: self._memory.places[place].columns,
+            lambda place: self._carried.places[place].columns,
             rows["place"],
         )
 
@@ -181,7 +196,7 @@ class Columnist:
             **_look_up("node", lambda node: (self._label(node).attr("node"),), rows["node_label"]),
             **_look_up("forward_op", name, rows["forward_label"]),
             **_look_up("input_shapes input_dtypes params", self._arguments, *calls),
-            **_look_up("ranges", lambda path: (self._memory.paths.text(path),), rows["path"]),
+            **_look_up("ranges", lambda path: (self._carried.paths.text(path),), rows["path"]),
         }
 
     def _describe_arguments(self, label: int, python_label: int) -> Sequence[Any]:

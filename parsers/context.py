@@ -18,7 +18,7 @@ from pyprof.parsers.user_ranges import RangePaths
 _LEGACY = {"op_id": np.int64, "label": np.int32, "python_label": np.int32, "place": np.int64}
 
 
-class Memory:
+class Carried:
     """What outlives a piece: the meaning of ids, and the operators that may yet see a backward."""
 
     def __init__(self, raw: RawTrace, survey: Survey) -> None:
@@ -39,26 +39,26 @@ class Context:
     those or are enclosed by them, and are some other piece's to report.
     """
 
-    def __init__(self, tree: Structure, memory: Memory, begin: int, end: int) -> None:
+    def __init__(self, tree: Structure, carried: Carried, begin: int, end: int) -> None:
         self.tree = tree
-        self._memory = memory
+        self._carried = carried
         self.is_own = (tree.start >= begin) & (tree.start < end)
         self.is_own[-1] = False
-        self.op_id = tree.op_ids(begin, memory.next_op_id)
-        memory.next_op_id += int(np.count_nonzero(self.is_own & tree.is_op))
+        self.op_id = tree.op_ids(begin, carried.next_op_id)
+        carried.next_op_id += int(np.count_nonzero(self.is_own & tree.is_op))
         is_python_op = (tree.role == Role.OP) & tree.facts.python_level[tree.label]
         self._python_holder = tree.nearest(is_python_op | (tree.role == Role.NODE))
         self._own_python_label = np.where(is_python_op, tree.label, NONE)
         self._pair(begin)
 
     def _pair(self, begin: int) -> None:
-        tree, memory = self.tree, self._memory
+        tree, carried = self.tree, self._carried
         local = np.flatnonzero(self._shows_counter() & (tree.start >= begin))
         fresh = self._describe_makers(local)
-        makers = concat([memory.makers, fresh])
+        makers = concat([carried.makers, fresh])
         nodes = np.flatnonzero(tree.role == Role.NODE)
         call = tree.backward_call[nodes]
-        home = per_process(tree.thread[nodes] >> 32, memory.homes)
+        home = per_process(tree.thread[nodes] >> 32, carried.homes)
         caller = np.where(call != NONE, tree.thread[call], home)
         maker = self._find_makers(nodes, caller, makers)
 
@@ -68,20 +68,20 @@ class Context:
             self.forward[name][nodes] = padded(makers[name])[maker]
         # On the CPU, nodes run on the thread that called backward().
         stays = (call == NONE) & (padded(makers["thread"])[maker] == tree.thread[nodes])
-        stays &= ~np.isin(tree.thread[nodes], list(memory.survey.autograd_threads))
+        stays &= ~np.isin(tree.thread[nodes], list(carried.survey.autograd_threads))
         self._caller = np.full(len(tree.role), NONE)
         self._caller[nodes] = np.where(stays, tree.thread[nodes], caller)
         self._outermost_node = tree.nearest((tree.role == Role.NODE) & (tree.node[tree.parent] < 0))
 
         maker_row = np.full(len(tree.role), NONE)
-        maker_row[nodes] = padded(np.append(np.full(count(memory.makers), NONE), local))[maker]
+        maker_row[nodes] = padded(np.append(np.full(count(carried.makers), NONE), local))[maker]
         self.place = self._find_places(maker_row)
         fresh["place"] = np.where(fresh["op_id"] == NONE, NONE, self.place[local])
-        kept = concat([memory.makers, take(fresh, self.is_own[local])])
+        kept = concat([carried.makers, take(fresh, self.is_own[local])])
         if count(kept) > MAKERS_KEPT:
             cutoff = np.partition(kept["start"], -MAKERS_KEPT)[-MAKERS_KEPT]
             kept = take(kept, kept["start"] >= cutoff)
-        memory.makers = kept
+        carried.makers = kept
 
     def _shows_counter(self) -> Array:
         tree = self.tree
@@ -124,7 +124,7 @@ class Context:
 
     def _find_places(self, maker_row: Array) -> Array:
         """A node continues from its forward operator's place, any other range from its parent's."""
-        tree, places = self.tree, self._memory.places
+        tree, places = self.tree, self._carried.places
         site = places.site[tree.label]
         if (places.site == NONE).all():
             return np.full(len(site), NONE)
@@ -140,7 +140,7 @@ class Context:
 
     def settle_costs(self, launches: Array, kernels: Array) -> None:
         """Give each cost to one operator. The arguments count what each row launched itself."""
-        tree, prices = self.tree, self._memory.prices
+        tree, prices = self.tree, self._carried.prices
         ops = np.flatnonzero(tree.is_op)
         index = np.full(len(tree.role), NONE)
         index[ops] = np.arange(len(ops))
@@ -160,8 +160,8 @@ class Context:
     def caller(self, rows: Array, thread: Array) -> Array:
         """The thread whose ranges also hold for a moment on ``thread`` inside ``rows``, or NONE."""
         caller: Array = self._caller[self._outermost_node[rows]]
-        helpers = np.isin(thread, list(self._memory.survey.helper_threads)) & (caller == NONE)
-        caller[helpers] = per_process(thread[helpers] >> 32, self._memory.homes)
+        helpers = np.isin(thread, list(self._carried.survey.helper_threads)) & (caller == NONE)
+        caller[helpers] = per_process(thread[helpers] >> 32, self._carried.homes)
         return caller
 
     def describe(self, rows: Array) -> Rows:
@@ -195,7 +195,7 @@ class Context:
 
         That is building the model, and whatever runs without grad mode, such as an update by hand.
         """
-        tree, processes = self.tree, self._memory.survey.processes
+        tree, processes = self.tree, self._carried.survey.processes
         holder = self._python_holder
         outermost = tree.nearest((holder != NONE) & (holder[tree.parent] == NONE))
         in_module = tree.nearest(tree.role == Role.MODULE) != NONE

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import adbc_driver_manager as adbc
 import adbc_driver_sqlite
@@ -16,10 +13,7 @@ import pyarrow as pa
 
 from pyprof.errors import InputError
 
-BATCH_ROWS = 131_072
-
-T = TypeVar("T")
-R = TypeVar("R")
+BATCH_ROWS = 65_536
 
 
 class Database:
@@ -110,6 +104,9 @@ class Database:
                 adbc.AdbcConnection(database) as connection,
                 adbc.AdbcStatement(connection) as statement,
             ):
+                # Mapping a batch's pages is cheaper than a system call for each.
+                statement.set_sql_query(f"pragma mmap_size = {2**40}")
+                statement.execute_update()
                 statement.set_options(**{"adbc.sqlite.query.batch_rows": str(BATCH_ROWS)})
                 statement.set_sql_query(query)
                 stream, _ = statement.execute_query()
@@ -124,16 +121,3 @@ class Database:
             if column.type not in expected or column.null_count:
                 raise self.damaged(f"a `{name}` column holds values of the wrong type")
         return batch
-
-
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order, computed a few ahead on other threads so that memory stays bounded."""
-    workers = min(os.cpu_count() or 1, 4)
-    with ThreadPoolExecutor(workers) as pool:
-        ahead: deque[Future[R]] = deque()
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()

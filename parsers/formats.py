@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pyprof.errors import InputError
+from pyprof.parsers.ahead import one_ahead
 from pyprof.parsers.compression import is_compressed, unpack, unpacked_head
 from pyprof.parsers.database import Database
 from pyprof.parsers.kineto.reader import read_chrome_trace
@@ -51,7 +52,8 @@ def parse_file(path: Path, options: Options, progress: Progress = no_progress) -
         raw = RawTrace(path, "", cleanup.enter_context(closing(Storage(options.memory_bytes))))
         with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
             _read(path, raw, Path(scratch), progress)
-        yield from correlate(raw, options, progress)
+        # The caller writes one chunk while the next is worked out.
+        yield from one_ahead(correlate(raw, options, progress))
 
 
 def first_bytes(path: Path) -> bytes:

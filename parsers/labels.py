@@ -30,6 +30,7 @@ class Role(enum.IntEnum):
     STEP = 12  # a range around one step
     PROCESS = 13
     WINDOW = 14
+    MEMORY = 15
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,20 @@ def find_makers(nodes: Rows, makers: Rows) -> Array:
     by_seq = np.argsort(nodes["seq"], kind="stable")
     sorted_seq = nodes["seq"][by_seq]
     maker_start = padded(makers["start"])
-    for run in _counter_runs(makers):
+    runs, earliest = _counter_runs(makers), nodes["start"].min()
+    for index, run in enumerate(runs):
+        # A counter that has started afresh twice since is too old to have made a node.
+        successor = runs[index + 2][0] if index + 2 < len(runs) else NONE
+        is_replaced = successor != NONE and makers["thread"][successor] == makers["thread"][run[0]]
+        expiry = maker_start[successor] if is_replaced else np.iinfo(np.int64).max
+        if expiry < earliest:
+            continue
         seq = makers["seq"][run]
         low, high = np.searchsorted(sorted_seq, [seq[0], seq[-1] + _UNSEEN_NODES_AT_PYTHON_LEVEL])
         rows = by_seq[low:high]
+        rows = rows[
+            (nodes["start"][rows] >= maker_start[run[0]]) & (nodes["start"][rows] <= expiry)
+        ]
         rows = rows[nodes["thread"][rows] >> 32 == makers["thread"][run[0]] >> 32]
         if not len(rows):
             continue

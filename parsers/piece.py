@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyprof import cost
-from pyprof.parsers.context import Context, Memory
+from pyprof.parsers.context import Carried, Context
 from pyprof.parsers.costing import share_among_kernels
 from pyprof.parsers.diagnostics import Diagnostics
 from pyprof.parsers.labels import Role, is_any
@@ -15,6 +15,8 @@ from pyprof.parsers.rows import NONE, Array, Rows, combinations, count, group_co
 from pyprof.parsers.steps import Steps, step_numbers
 from pyprof.parsers.structure import BACKWARD, Structure
 from pyprof.parsers.user_ranges import UserRanges
+
+_ON_CPU = (Work.SYNC, Work.MEMORY)
 
 RANGE_KINDS = {
     Role.USER: "user",
@@ -35,19 +37,19 @@ class Piece:
         work: Rows,
         tree: Structure,
         span: tuple[int, int],
-        memory: Memory,
+        carried: Carried,
         steps: dict[int, Steps],
     ) -> None:
         self._ranges, self._work, self._tree = ranges, work, tree
         self._begin, self._end = span
-        self._memory, self._steps = memory, steps
-        self._context = Context(tree, memory, *span)
-        self._user_ranges = UserRanges(ranges, memory.paths)
+        self._carried, self._steps = carried, steps
+        self._context = Context(tree, carried, *span)
+        self._user_ranges = UserRanges(ranges, carried.paths)
         self._around = tree.nest.around(work["thread"], work["launch"], work["launch_end"])
         self._op = tree.op[self._around]
         self._is_kernel = work["kind"] == Work.KERNEL
         self._kernels = self._per_op(self._is_kernel | (work["kind"] == Work.GRAPH_NODE), 1)
-        self._context.settle_costs(self._per_op(work["kind"] != Work.SYNC, 1), self._kernels)
+        self._context.settle_costs(self._per_op(~np.isin(work["kind"], _ON_CPU), 1), self._kernels)
         self._context.forget_unclear_phases()
 
     def _per_op(self, wanted: Array, amounts: Array | int) -> Array:
@@ -65,7 +67,7 @@ class Piece:
 
     def work(self) -> Rows:
         """All the work given, in context. ``is_own`` marks this piece's."""
-        work, survey = self._work, self._memory.survey
+        work, survey = self._work, self._carried.survey
         rows = {
             **work,
             **self._context.describe(self._around),
@@ -92,7 +94,7 @@ class Piece:
         rows = rows[np.argsort(context.op_id[rows], kind="stable")]
         described = context.describe(rows)
         owned = np.where(context.cost_owner[rows] == rows, described["price"], NONE)
-        price = self._memory.prices.columns(owned)
+        price = self._carried.prices.columns(owned)
         return {
             **described,
             **self._when(rows, tree.thread[rows], tree.start[rows]),
@@ -118,7 +120,7 @@ class Piece:
     def ranges(self) -> Rows:
         tree, ranges = self._tree, self._ranges
         marked = np.flatnonzero(is_any(tree.role, *RANGE_KINDS) & self._context.is_own)
-        is_user = self._memory.facts.role[ranges["label"]] == Role.USER
+        is_user = self._carried.facts.role[ranges["label"]] == Role.USER
         user = take(
             ranges, is_user & (ranges["start"] >= self._begin) & (ranges["start"] < self._end)
         )
@@ -135,11 +137,11 @@ class Piece:
         """Count the piece's own operators, and what is odd about them."""
         tree, context = self._tree, self._context
         process = tree.thread[tree.is_op & context.is_own] >> 32
-        for key, summary in self._memory.survey.processes.items():
+        for key, summary in self._carried.survey.processes.items():
             summary.op_count += int(np.count_nonzero(process == key))
         unpaired = (tree.role == Role.NODE) & (tree.seq != NONE) & (context.forward["op_id"] < 0)
         diagnostics.add("node_without_forward", np.count_nonzero(unpaired & context.is_own))
-        if self._memory.survey.has_gpu_work:
+        if self._carried.survey.has_gpu_work:
             matters = self._kernels > 0
         else:
             matters = tree.is_op.copy()
@@ -147,7 +149,7 @@ class Piece:
         unpriced = matters & context.is_own & (context.cost_owner == NONE)
         codes, labels = combinations(tree.label[unpriced])
         for (label_id,), calls in zip(labels, np.bincount(codes).tolist(), strict=True):
-            label = self._memory.facts.labels[label_id]
+            label = self._carried.facts.labels[label_id]
             family = cost.op_family(label.name)
             if family != "communication":
                 has_formula = cost.has_formula(label.name) or (label.role is Role.NODE and family)
@@ -155,10 +157,10 @@ class Piece:
                 diagnostics.add(kind, calls, label.name[:200])
 
 
-def with_cost_shares(kernels: Rows, memory: Memory, multiplies: Array) -> Rows:
+def with_cost_shares(kernels: Rows, carried: Carried, multiplies: Array) -> Rows:
     """Add flops and bytes. A graph's operator costs anew at every replay."""
     replay = np.where(kernels["node"] == NONE, NONE, kernels["correlation"])
     group = group_codes(kernels["cost_op_id"], replay)
-    price = memory.prices.columns(kernels["cost_price"])
+    price = carried.prices.columns(kernels["cost_price"])
     shares = share_among_kernels(group, price, kernels["end"] - kernels["start"], multiplies)
     return {**kernels, **shares}

@@ -12,11 +12,13 @@ import pyarrow as pa
 
 from pyprof import cost
 from pyprof.errors import EmptyCaptureError
+from pyprof.parsers.ahead import one_ahead
 from pyprof.parsers.columns import Columnist
-from pyprof.parsers.context import Memory
+from pyprof.parsers.context import Carried
 from pyprof.parsers.graphs import GraphCaptures
 from pyprof.parsers.labels import Role, is_any
 from pyprof.parsers.launches import attach_launches
+from pyprof.parsers.memory_marks import move_memory_marks
 from pyprof.parsers.piece import Piece, with_cost_shares
 from pyprof.parsers.raw import OPEN, Progress, RawTrace, Work
 from pyprof.parsers.rows import Rows, concat, count, take
@@ -38,6 +40,7 @@ _WORK_TABLES = {
     Work.MEMSET: schema.MEMSETS,
     Work.GRAPH_REPLAY: schema.GRAPH_REPLAYS,
     Work.SYNC: schema.SYNCS,
+    Work.MEMORY: schema.MEMORY,
 }
 
 
@@ -50,7 +53,7 @@ class Options:
     # The rank of the file's first worker, if the trace does not tell: by its name, or its turn.
     named_rank: int | None = None
     first_rank: int = 0
-    piece_rows: int = 400_000
+    piece_rows: int = 200_000
     # Raw rows beyond this wait on disk.
     memory_bytes: int = 400 * 2**20
 
@@ -59,6 +62,7 @@ def correlate(raw: RawTrace, options: Options, progress: Progress) -> Iterator[C
     """The wanted tables, in chunks. Each table's chunks come in its own order."""
     rules = cost.KernelRules.load(options.kernel_rules)
     attach_launches(raw)
+    move_memory_marks(raw)
     keep_to_windows(raw)
     overview = survey(raw, options.named_rank, options.first_rank)
     _refuse_empty(raw, overview)
@@ -71,11 +75,12 @@ def _chunks(
     raw: RawTrace, overview: Survey, rules: cost.KernelRules, options: Options, progress: Progress
 ) -> Iterator[Chunk]:
     steps = find_steps(raw, overview, options.step_range)
-    memory = Memory(raw, overview)
-    columnist = Columnist(raw, memory, rules)
+    carried = Carried(raw, overview)
+    columnist = Columnist(raw, carried, rules)
     graphs = GraphCaptures(raw.diagnostics)
     queue = _StartOrder(raw)
-    for piece, end, done in _pieces(raw, memory, steps, options.piece_rows):
+    for ranges, launched, tree, span, done in one_ahead(_cuts(raw, carried, options.piece_rows)):
+        piece = Piece(ranges, launched, tree, span, carried, steps)
         piece.tally(raw.diagnostics)
         work = piece.work()
         graphs.apply(work)
@@ -83,8 +88,8 @@ def _chunks(
             if table.name in options.tables:
                 rows = take(work, work["kind"] == kind)
                 if kind is Work.KERNEL:
-                    rows = with_cost_shares(rows, memory, columnist.multiplies(rows["detail"]))
-                ready = queue.release(kind, take(rows, rows["is_own"]), end)
+                    rows = with_cost_shares(rows, carried, columnist.multiplies(rows["detail"]))
+                ready = queue.release(kind, take(rows, rows["is_own"]), span[1])
                 yield table.name, columnist.table(table, ready)
         for table, build in ((schema.OPS, piece.ops), (schema.RANGES, piece.ranges)):
             if table.name in options.tables:
@@ -93,14 +98,14 @@ def _chunks(
     yield from _small_tables(raw, overview, steps)
 
 
-def _pieces(
-    raw: RawTrace, memory: Memory, steps: dict[int, Steps], piece_rows: int
-) -> Iterator[tuple[Piece, int, float]]:
-    """Each piece, its end, and the share of the trace that is then done."""
+def _cuts(
+    raw: RawTrace, carried: Carried, piece_rows: int
+) -> Iterator[tuple[Rows, Rows, Structure, tuple[int, int], float]]:
+    """Each piece's ranges, work, tree and span, and the share of the trace that is then done."""
     samples = np.sort(np.concatenate([*raw.ranges.samples, *raw.launched.samples]))
     stride = max(piece_rows // SAMPLE_STRIDE, 1)
-    is_op = is_any(memory.facts.role, Role.OP, Role.NODE)
-    trace_end = memory.survey.end
+    is_op = is_any(carried.facts.role, Role.OP, Role.NODE)
+    trace_end = carried.survey.end
 
     def ops_across(cut: int) -> tuple[int, int]:
         rows = raw.ranges.overlapping(cut, cut)
@@ -118,9 +123,9 @@ def _pieces(
         ranges = raw.ranges.overlapping(reach_back, reach + 1)
         ranges["end"] = np.maximum(np.minimum(ranges["end"], trace_end), ranges["start"])
         work = raw.launched.overlapping(reach_back, reach + 1)
-        tree = Structure(ranges, memory.facts, raw.rounding_ns, memory.survey.engine_threads)
+        tree = Structure(ranges, carried.facts, raw.rounding_ns, carried.survey.engine_threads)
         done = int(np.searchsorted(samples, end)) / len(samples)
-        yield Piece(ranges, work, tree, (begin, end), memory, steps), end, done
+        yield ranges, work, tree, (begin, end), done
         begin, reach_back = end, next_reach_back
 
 
@@ -140,7 +145,17 @@ class _StartOrder:
             rows = concat([self._waiting.pop(kind), rows])
         order = np.argsort(rows["start"], kind="stable")
         if not np.diff(rows["start"][order]).all():
-            keys = ("end", "correlation", "thread", "stream", "device", "process", "start")
+            keys: tuple[str, ...] = (
+                "end",
+                "correlation",
+                "thread",
+                "stream",
+                "device",
+                "process",
+                "start",
+            )
+            # On a coarse clock, a block can be made and freed at one time. Their order must stay.
+            keys = keys[-2:] if kind is Work.MEMORY else keys
             order = np.lexsort([rows[key] for key in keys])
         safe_until = OPEN if launched_until == OPEN else launched_until - max(self._skew, 0)
         ready = int(np.searchsorted(rows["start"][order], safe_until))

@@ -34,7 +34,10 @@ class Work(enum.IntEnum):
     GRAPH_REPLAY = 3
     SYNC = 4  # a CPU call, which is placed among the ranges as a launch is
     GRAPH_NODE = 5  # the moment at which a graph's node was captured
+    MEMORY = 6  # an allocation or a free; its `stream` is the address, and `size` is never negative
 
+
+ON_GPU = (Work.KERNEL, Work.COPY, Work.MEMSET, Work.GRAPH_REPLAY)
 
 # `thread` is thread_key(process, tid). `seq` is autograd's sequence number, or NONE.
 RANGE_LAYOUT = {
@@ -95,7 +98,17 @@ class SyncDetail:
     kind: str
 
 
-Detail = KernelDetail | CopyDetail | SyncDetail
+@dataclass(frozen=True)
+class MemoryDetail:
+    location: str
+    source: str
+    is_free: bool
+    holds: str | None = None
+    layer: str | None = None
+    name: str | None = None
+
+
+Detail = KernelDetail | CopyDetail | SyncDetail | MemoryDetail
 
 _WAITING_CALLS = {
     "synchronize": r"cu(da)?(Device|Thread|Ctx|Stream|Event)Synchronize",

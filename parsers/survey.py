@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyprof.parsers.labels import Label, Role, per_label
-from pyprof.parsers.raw import OPEN, RawTrace, Work, integer_or_none
+from pyprof.parsers.raw import ON_GPU, OPEN, RawTrace, Work, integer_or_none
 from pyprof.parsers.rows import NONE, Array, Rows, combinations, factorize, take
 
 _AUTOGRAD_THREAD = "pt_autograd"
@@ -127,7 +127,7 @@ def _note_work(processes: dict[int, Process], rows: Rows) -> None:
     for index, (key, thread, device, kind) in enumerate(groups):
         process = processes.setdefault(key, Process())
         process.start, process.end = min(process.start, first[index]), max(process.end, last[index])
-        if kind not in (Work.SYNC, Work.GRAPH_NODE):
+        if kind in ON_GPU:
             process.devices.add(device)
         if kind == Work.KERNEL and thread != NONE:
             process.launching_threads.add(thread)

@@ -22,6 +22,7 @@ _ROLES = {
     Kind.STEP: Role.STEP_END,
     Kind.PROCESS: Role.PROCESS,
     Kind.WINDOW: Role.WINDOW,
+    Kind.MEMORY: Role.MEMORY,
 }
 
 

@@ -23,6 +23,7 @@ from pyprof.parsers.raw import (
     OPEN,
     CopyDetail,
     KernelDetail,
+    MemoryDetail,
     Progress,
     RawTrace,
     Work,
@@ -31,6 +32,7 @@ from pyprof.parsers.raw import (
     waiting_call,
 )
 from pyprof.parsers.rows import NONE, Interner, take
+from pyprof.tables.schema import EARLIER
 
 _BATCH_EVENTS = 65_536
 # Times are written in microseconds, and some writers round them.
@@ -40,6 +42,7 @@ _SIDES = {"H": "host", "D": "device", "P": "peer"}
 _COLUMNS = {
     "ranges": ("start", "end", "thread", "label", "seq", "order"),
     "calls": ("start", "end", "thread", "correlation", "rank", "wait"),
+    "memory": ("start", "end", "thread", "stream", "detail", "size"),
     "work": ("start", "end", "device", "stream", "correlation", "kind", "detail", "size"),
 }
 _Event = dict[str, Any]
@@ -100,6 +103,7 @@ class _Reader:
         self._labels: Interner[Label | int] = Interner()
         self._label_ids: dict[tuple[Any, ...], int] = {}
         self._labeller = Labeller(raw.diagnostics)
+        self._allocated_before: dict[str, tuple[int, int, int]] = {}
         self._thread_names: dict[int, str] = {}
         handlers: dict[tuple[str, ...], Callable[[_Event, _Event, int, int], None]] = {
             ("cpu_op", "operator"): self._add_operator,
@@ -119,6 +123,8 @@ class _Reader:
             if phase == "X" and (add := self._handlers.get(str(event.get("cat")).lower())):
                 start = _nanoseconds(event["ts"])
                 add(event, args, start, start + _nanoseconds(event["dur"]))
+            elif event.get("name") == "[memory]":
+                self._add_memory(event, args)
             elif phase == "M" and "pt_autograd" in str(args.get("name")):
                 self._thread_names[self._thread(event)] = "pt_autograd"
         except (AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
@@ -203,12 +209,33 @@ class _Reader:
     def _add_memset(self, event: _Event, args: _Event, start: int, end: int) -> None:
         self._add_work(Work.MEMSET, args, start, end, NONE)
 
+    def _add_memory(self, event: _Event, args: _Event) -> None:
+        location = "cpu" if args["Device Type"] == 0 else f"cuda:{_number(args['Device Id'])}"
+        time, thread, size = _nanoseconds(event["ts"]), self._thread(event), _number(args["Bytes"])
+        detail = self._raw.details(MemoryDetail(location, "tensors", size < 0))
+        self._pending["memory"].append(
+            (time, time, thread, _number(args.get("Addr")), detail, abs(size))
+        )
+        if (total := integer_or_none(args.get("Total Allocated"))) is not None:
+            first = (time, thread, max(total - size, 0))
+            self._allocated_before[location] = min(
+                self._allocated_before.get(location, first), first
+            )
+
+    def _add_what_was_allocated_before(self) -> None:
+        for location, (time, thread, size) in self._allocated_before.items():
+            if size:
+                detail = self._raw.details(MemoryDetail(location, "tensors", False, EARLIER))
+                self._pending["memory"].append((time - 1, time - 1, thread, NONE, detail, size))
+
     def flush(self) -> None:
         for table, values in self._pending.items():
             rows = dict(zip(_COLUMNS[table], np.array(values, np.int64).T.copy(), strict=True))
             if table == "ranges":
                 # Where a coarse clock gives two the same times, the one entered first is outside.
                 self._raw.add_ranges(take(rows, np.lexsort((rows["order"], rows["start"]))))
+            elif table == "memory":
+                self._raw.add_moments(Work.MEMORY, rows)
             elif table == "calls":
                 self._raw.add_calls(rows, rows["wait"])
             else:
@@ -222,8 +249,10 @@ class _Reader:
                 f"{raw.source} is JSON, but not a trace.",
                 "pyprof reads what torch.profiler's export_chrome_trace writes.",
             )
-        self.flush()
         texts = markers.read_embedded_texts(header.get(markers.DOMAIN))
+        if not texts:  # our own markers list what there was
+            self._add_what_was_allocated_before()
+        self.flush()
         raw.labels = settle([self._resolved(label, texts) for label in self._labels.values])
         raw.format = "embedded" if texts else "torch.profiler"
         raw.only_pid, raw.rounding_ns, raw.thread_names = (

@@ -22,8 +22,9 @@ _MOST_DIGITS = 18
 def split_counters(texts: pa.Array) -> tuple[Array, list[bytes], Array]:
     """Codes into the distinct texts, those texts, and each row's sequence number or NONE."""
     size = len(texts)
-    offsets = np.frombuffer(texts.buffers()[1], np.int32, size + 1, texts.offset * 4)
-    if offsets[-1] == offsets[0]:
+    assert not texts.offset
+    offsets = np.frombuffer(texts.buffers()[1], np.int32, size + 1)
+    if not offsets[-1]:
         return np.zeros(size, np.int32), [b""], np.full(size, NONE)
     data = np.frombuffer(texts.buffers()[2], np.uint8, offsets[-1])
     row_end = offsets[1:]
@@ -63,11 +64,15 @@ def _field_starts(data: Array, offsets: Array) -> list[Array]:
     # Equals signs are few, and the eight bytes around one tell which field it belongs to.
     signs = np.flatnonzero(data[6:-1] == ord("="))
     words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))[signs]
+    signs = signs.astype(np.int32)
+    rows = np.repeat(
+        np.arange(len(offsets) - 1, dtype=np.int32),
+        np.diff(np.searchsorted(signs, offsets)),
+    )
     for start, name in zip(starts, (_SEQ, _OP_ID, _SIZES, _INPUTS), strict=True):
-        found = signs[words == np.uint64(int.from_bytes(name[-8:], "little"))] + 8 - len(name)
-        found = found[(found >= offsets[0]) & (data[found] == ord(","))]
-        row = np.searchsorted(offsets, found.astype(np.int32), side="right") - 1
-        whole = found + len(name) <= offsets[row + 1]
+        hits = np.flatnonzero(words == np.uint64(int.from_bytes(name[-8:], "little")))
+        found, row = signs[hits] + np.int32(8 - len(name)), rows[hits]
+        whole = (found >= offsets[row]) & (found + len(name) <= start[row])
         start[row[whole]] = found[whole]
     return starts
 

@@ -10,7 +10,7 @@ from pyprof.parsers.cupti import SHARED_MEMORY, copy_details, kernel_details, pa
 from pyprof.parsers.database import Database
 from pyprof.parsers.nsys.graph_nodes import GraphNodes
 from pyprof.parsers.nsys.ids import process_of, thread_of
-from pyprof.parsers.raw import RawTrace, Work, waiting_call
+from pyprof.parsers.raw import MemoryDetail, RawTrace, Work, waiting_call
 from pyprof.parsers.rows import NONE, Rows, map_distinct
 from pyprof.tables.arrays import to_numpy
 
@@ -18,6 +18,8 @@ _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 _COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
 _MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
+_ALLOCATIONS = "CUDA_GPU_MEMORY_USAGE_EVENTS"
+_HOST_MEMORY = (0, 1)
 _REPLAYS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 
 
@@ -44,6 +46,7 @@ class CudaEvents:
                 self._work_columns(_REPLAYS),
                 lambda rows: self._add(Work.GRAPH_REPLAY, rows),
             ),
+            _ALLOCATIONS: (self._allocation_columns(), self._add_allocations),
         }
         return [
             (query, add)
@@ -100,6 +103,20 @@ class CudaEvents:
             "name": "nameId",
             **{name: self._database.column_or(_CALLS, source) for name, source in sources.items()},
         }
+
+    def _allocation_columns(self) -> dict[str, str]:
+        sources = {"process": "globalPid", "device": "deviceId", "stream": "address"}
+        sources |= {"correlation": "correlationId", "size": "bytes", "memory": "memKind"}
+        sources |= {"start": "start", "end": "start", "is_free": "memoryOperationType"}
+        return {name: self._database.column_or(_ALLOCATIONS, of) for name, of in sources.items()}
+
+    def _add_allocations(self, rows: Rows) -> None:
+        def detail(device: int, memory: int, is_free: int) -> int:
+            location = "cpu" if memory in _HOST_MEMORY else f"cuda:{device}"
+            return self._raw.details(MemoryDetail(location, "cuda", bool(is_free)))
+
+        details = map_distinct(detail, rows["device"], rows["memory"], rows["is_free"])
+        self._add(Work.MEMORY, {**rows, "detail": details})
 
     def _add(self, kind: Work, rows: Rows) -> None:
         self.latest_ns = max(self.latest_ns, int(rows["end"].max()))

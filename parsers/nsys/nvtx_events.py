@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +21,7 @@ TABLE = "NVTX_EVENTS"
 _RANGE_TYPES = (59, 60, 70, 71)
 _MARK, _THREAD_NAME, _DOMAIN_NAME = 34, 39, 75
 _PAYLOADS = ("uint64Value", "int64Value", "uint32Value", "int32Value")
+_NO_TEXT = "''"
 _SLACK_NS = 10**9
 
 
@@ -45,6 +47,7 @@ class NvtxEvents:
         known = details and all(isinstance(value, int) for value in details[0])
         self._duration, self._clock_start = details[0] if known else (OPEN, 0)
         self._labeller = Labeller(raw.diagnostics)
+        self._without_counters = lru_cache(2**16)(self._labeller.without_counters)
 
     def queries(self) -> list[str]:
         def column(*names: str, default: object = NONE) -> str:
@@ -55,7 +58,7 @@ class NvtxEvents:
             "end": column("end", default=OPEN),
             "thread": column("globalTid", default=0),
             "type": f"eventType | ({column('domainId', default=0)} << 8)",
-            "text": column("text", default="''"),
+            "text": f"cast({column('text', default=_NO_TEXT)} as blob)",
             "string": column("textId"),
         }
         if any(text.startswith(markers.PREFIX) for text in self._strings.values()):
@@ -97,7 +100,7 @@ class NvtxEvents:
                 threads = rows["thread"][rows["label"] == code].tolist()
                 self._raw.thread_names.update(dict.fromkeys(threads, text))
             elif event_type == _MARK or event_type in _RANGE_TYPES:
-                text, numbers[code] = self._labeller.without_counters(text)
+                text, numbers[code] = self._without_counters(text)
                 owner = process if domain else NONE  # only the default domain's id is universal
                 ids[code] = self._messages((owner, domain, event_type == _MARK, text))
         seq = np.maximum(rows["seq"], numbers[rows["label"]])

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from pyprof.errors import InputError
-from pyprof.parsers.database import Database, in_parallel
+from pyprof.parsers.ahead import in_parallel
+from pyprof.parsers.database import Database
 from pyprof.parsers.nsys.cuda_events import CudaEvents
 from pyprof.parsers.nsys.hardware import read_devices
 from pyprof.parsers.nsys.ids import PID_MASK, thread_of

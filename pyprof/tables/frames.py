@@ -81,6 +81,11 @@ class Tables:
         return read_frame(self._source, "ranges")
 
     @cached_property
+    def memory(self) -> pd.DataFrame:
+        """One row per allocation or free."""
+        return read_frame(self._source, "memory")
+
+    @cached_property
     def steps(self) -> pd.DataFrame:
         """One row per step of each process."""
         return read_frame(self._source, "steps")

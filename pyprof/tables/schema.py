@@ -17,6 +17,10 @@ VERSION_KEY = b"pyprof.schema_version"
 TABLE_KEY = b"pyprof.table"
 
 PHASES = ("forward", "backward", "recompute", "optimizer", "data")
+# In the memory table: what was allocated before a trace began, as one sum.
+EARLIER = "allocated earlier"
+# In the memory table: a note, of no size, that autograd keeps the block at this address.
+SAVED = "saved for backward"
 RANGE_SEPARATOR = " > "
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -185,6 +189,25 @@ RANGES = Table(
     ),
 )
 
+MEMORY = Table(
+    "memory",
+    "One row per allocation or free, ordered by time, where the trace has them. Tensors that "
+    "existed when recording began appear as allocations at that moment.",
+    (
+        *_THREAD,
+        _time("start_ns", "When it happened"),
+        Column("location", "text", "`cpu`, or `cuda:` and the device's number"),
+        Column(
+            "source", "text", "`tensors`, or `cuda` for the blocks that the allocator's pool got"
+        ),
+        Column("address", "int", "The block's address"),
+        Column("bytes", "int", "Its size, negative for a free", "B"),
+        Column("holds", "text", "For what existed before: `weight`, `gradient` and so on"),
+        Column("name", "text", "For a weight or what belongs to one, its name in the model"),
+        *_CONTEXT,
+    ),
+)
+
 STEPS = Table(
     "steps",
     "One row per step of each process. GPU work belongs to the step in which it was launched.",
@@ -250,6 +273,7 @@ TABLES = {
         GRAPH_REPLAYS,
         SYNCS,
         RANGES,
+        MEMORY,
         STEPS,
         DEVICES,
         PROCESSES,

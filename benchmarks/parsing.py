@@ -1,0 +1,88 @@
+"""Parsing and answering, as ratios to peers in the same run: python -m benchmarks.parsing"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.traces import FOLDER, grown_emit_nvtx, grown_own_markers
+from pyprof.parsers.nsys.program import find_nsys
+
+BIN = Path(sys.executable).parent
+
+
+def measure(*command, repeats=1):
+    """The least wall time in seconds, and that run's peak resident memory in GB."""
+    results = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        child = subprocess.Popen(list(map(str, command)), **quiet)
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            sys.exit(f"failed: {command}")
+        results.append((time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9))
+    return min(results)
+
+
+def parse(trace, output="kernels.parquet", repeats=1):
+    return measure(BIN / "pyprof-parse", trace, "-o", f"{FOLDER}/{output}", repeats=repeats)
+
+
+def show(name, result, remark=""):
+    print(f"{name:<46}{result[0]:7.2f} s {result[1]:6.2f} GB  {remark}", flush=True)
+    return result
+
+
+def against_nsys(nsys, million):
+    ours = parse(million, repeats=2)
+    copy = shutil.copy(million, FOLDER / "for-nsys.sqlite")  # nsys stats writes to its input
+    peer = measure(nsys, "stats", "-q", "-r", "nvtx_kern_sum", "-f", "csv", copy)
+    os.unlink(copy)
+    show("nsys stats, 1M kernels", peer)
+    show("pyprof-parse, 1M kernels", ours, f"{peer[0] / ours[0]:.1f}x as fast (target 8x, 1.5 GB)")
+    show("pyprof-parse, 1M kernels, our markers", parse(grown_own_markers(nsys, 10**6)))
+
+
+def small_trace():
+    peer = measure(sys.executable, "-c", "import pandas, pyarrow", repeats=7)
+    ours = parse(grown_emit_nvtx(3), repeats=7)
+    show("import pandas, pyarrow", peer)
+    show("pyprof-parse, 11k kernels", ours, f"{ours[0] / peer[0]:.2f}x as long (target 2x)")
+
+
+def questions(million):
+    saved = FOLDER / "saved"
+    shutil.rmtree(saved, ignore_errors=True)
+    parsing, _ = show("pyprof-parse, 1M kernels, all tables", parse(million, "saved/"))
+    asked = [["summary"], ["top"], ["top", "--by", "shape"], ["steps"], ["idle"], ["roofline"]]
+    for question in [*asked, ["ranks"], ["advise"], ["diff", saved]]:
+        result = measure(BIN / "pyprof", *question, saved)
+        name = " ".join(word for word in question if isinstance(word, str))
+        show(f"pyprof {name}", result, f"{result[0] / parsing:.2f} of the parse (target under 1)")
+
+
+def scaling(million):
+    small, large = parse(million), parse(grown_emit_nvtx(2750))
+    show("pyprof-parse, 1M kernels", small)
+    growth = f"time {large[0] / small[0]:.1f}x (target 11x), memory {large[1] / small[1]:.2f}x (2x)"
+    show("pyprof-parse, 10M kernels", large, growth)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--large", action="store_true", help="scale to 10M kernels; needs 15 GB")
+    million = grown_emit_nvtx(275)
+    if parser.parse_args().large:
+        scaling(million)
+        return
+    small_trace()
+    questions(million)
+    against_nsys(find_nsys() or sys.exit("This benchmark needs nsys."), million)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""The benchmarks' inputs. They are synthetic: real recordings, repeated back to back."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.exports import CUDA_SCHEMA, GEMM, POINTWISE
+
+ROOT = Path(__file__).resolve().parents[1]
+FOLDER = ROOT / "build/bench"
+SHARED = Path(os.environ.get("PYPROF_SHARED", ROOT.parent / "shared"))
+
+
+def grown_emit_nvtx(copies):
+    """A real A100 transformer step of 3,655 kernels, that many times."""
+    path = FOLDER / f"emit-{copies}.sqlite"
+    if not path.exists():
+        source = SHARED / "traces/a100-emit-nvtx-shapes-train.sqlite"
+        if not source.exists():
+            sys.exit(f"This benchmark needs {source}. Set PYPROF_SHARED to the traces' folder.")
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        grow = [sys.executable, SHARED / "tools/grow_trace.py", source, draft, str(copies)]
+        subprocess.run(grow, check=True)
+        draft.rename(path)
+    return path
+
+
+def grown_own_markers(nsys, kernels):
+    """The example's markers from real nsys, with a made-up kernel in each operator and node."""
+    path = FOLDER / f"own-{kernels}.sqlite"
+    if path.exists():
+        return path
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    command = [nsys, "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export", "sqlite"]
+    command += ["-f", "true", "-o", FOLDER / "own", sys.executable, ROOT / "examples/train_gpt.py"]
+    subprocess.run(command, check=True, capture_output=True)
+    draft = shutil.move(FOLDER / "own.sqlite", path.with_suffix(".draft"))
+    db = sqlite3.connect(draft)
+    db.executescript(f"""
+        pragma journal_mode = off; pragma synchronous = off; {CUDA_SCHEMA}
+        insert into StringIds values (-1001, '{GEMM}'), (-1002, '{POINTWISE}'),
+            (-1003, 'cudaLaunchKernel');
+        create temp table marked as select e.rowid as id, start + 1 as start, globalTid,
+            value like '%"linear"%' or value like '%mmBackward%' as multiplies
+            from NVTX_EVENTS e join StringIds s on s.id = textId
+            where value like '%"k":"op"%' or value like '%"k":"node"%';
+        insert into CUPTI_ACTIVITY_KIND_RUNTIME
+            select start, start + 1, 0, globalTid, id, -1003 from marked;
+        insert into CUPTI_ACTIVITY_KIND_KERNEL select start + 5000, start + 9000, 0, 7, id,
+            globalTid >> 24 << 24, multiplies - 1002, 64, 1, 1, 128, 1, 1, 32, 0, 0, null from marked;
+    """)
+    (once,) = db.execute("select count(*) from marked").fetchone()
+    (span,) = db.execute("select max(end) - min(start) + 100000 from NVTX_EVENTS").fetchone()
+    strides = {"start": span, "end": span, "correlationId": 10**5, "int64Value": 10**5}
+    for table in ("NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME", "CUPTI_ACTIVITY_KIND_KERNEL"):
+        names = [row[1] for row in db.execute(f"pragma table_info({table})")]
+        (last,) = db.execute(f"select max(rowid) from {table}").fetchone()
+        for copy in range(1, -(-kernels // once)):
+            moved = (f'"{n}" + {copy * strides[n]}' if n in strides else f'"{n}"' for n in names)
+            db.execute(
+                f"insert into {table} select {', '.join(moved)} from {table} "
+                f"where rowid <= {last} and end is not null"
+            )
+    db.commit()
+    db.close()
+    return Path(draft).rename(path)
