@@ -4,8 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
+from pyprof.analysis.advice import advise
+from pyprof.analysis.diff import diff
+from pyprof.analysis.hardware import Overrides
+from pyprof.analysis.idle import idle
+from pyprof.analysis.memory import memory
+from pyprof.analysis.ranks import ranks
+from pyprof.analysis.roofline import roofline
+from pyprof.analysis.run import Run
+from pyprof.analysis.steps import steps
+from pyprof.analysis.summary import summary
+from pyprof.analysis.top import top
 from pyprof.parsers.inputs import Inputs, combined
 from pyprof.parsers.pipeline import Options
 from pyprof.tables.frames import Tables
@@ -15,7 +29,11 @@ _Path = str | os.PathLike[str]
 
 
 class Trace(Tables):
-    """A profiled run, as DataFrames. Get one from :func:`load`."""
+    """A profiled run, as DataFrames. Get one from :func:`load`.
+
+    Its methods answer as the commands of the same names do, with means for one step of one rank.
+    An answer's ``attrs`` hold the facts about it as a whole, and ``notes`` on what is unknown.
+    """
 
     def __repr__(self) -> str:
         sizes = (
@@ -23,6 +41,73 @@ class Trace(Tables):
             for name in ("kernels", "ops", "steps")
         )
         return f"<pyprof.Trace: {', '.join(sizes)}>"
+
+    @cached_property
+    def _runs(self) -> dict[bool, Run]:
+        return {whole: Run(self._source, whole) for whole in (False, True)}
+
+    def summary(
+        self,
+        *,
+        recorded_on: str | None = None,
+        peak_tflops: float | None = None,
+        whole_trace: bool = False,
+    ) -> pd.DataFrame:
+        """A step's time by part, by phase, by Tensor Core use and by layer."""
+        return summary(self._runs[whole_trace], Overrides(recorded_on, peak_tflops)).frame()
+
+    def top(
+        self,
+        by: str = "layer",
+        *,
+        depth: int | None = None,
+        fold: bool = False,
+        whole_trace: bool = False,
+    ) -> pd.DataFrame:
+        """Time by ``layer``, ``op``, ``shape``, ``kernel``, ``line``, ``range`` or ``category``."""
+        return top(self._runs[whole_trace], by, depth, fold).frame()
+
+    def step_times(self) -> pd.DataFrame:
+        """Each step's time and split, with warm-up and outliers marked."""
+        return steps(self._runs[False]).frame()
+
+    def idle(self, *, whole_trace: bool = False) -> pd.DataFrame:
+        """The GPU's gaps, by cause and line."""
+        return idle(self._runs[whole_trace]).frame()
+
+    def roofline(
+        self,
+        *,
+        gpu: str | None = None,
+        recorded_on: str | None = None,
+        peak_tflops: float | None = None,
+        bandwidth_gbs: float | None = None,
+        whole_trace: bool = False,
+    ) -> pd.DataFrame:
+        """Each operator and shape against the peak. ``gpu`` adds ``attrs["projection"]``."""
+        overrides = Overrides(recorded_on, peak_tflops, bandwidth_gbs)
+        return roofline(self._runs[whole_trace], gpu, overrides).frame()
+
+    def ranks(self, *, whole_trace: bool = False) -> pd.DataFrame:
+        """Each rank's communication. ``attrs["straggler"]`` is the one that holds up the rest."""
+        return ranks(self._runs[whole_trace]).frame()
+
+    def diff(self, after: Trace, *, whole_trace: bool = False) -> pd.DataFrame:
+        """What changed from this run to ``after``."""
+        return diff(self._runs[whole_trace], after._runs[whole_trace]).frame()
+
+    def memory_at_peak(self) -> pd.DataFrame:
+        """What is live when memory use is highest, by layer and kind."""
+        return memory(self._runs[False]).frame()
+
+    def _repr_html_(self) -> str:
+        from pyprof.report.html import overview_fragment
+
+        return overview_fragment(self._runs[False])
+
+    def advise(self, *, whole_trace: bool = False) -> pd.DataFrame:
+        """What to change, ranked by the time that it could save."""
+        return advise(self._runs[whole_trace]).frame()
 
 
 def load(

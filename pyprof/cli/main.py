@@ -11,8 +11,10 @@ from typing import Annotated, Any
 import typer
 
 import pyprof
+from pyprof.cli import questions
 from pyprof.cli.doctor import doctor
 from pyprof.cli.parse import parse
+from pyprof.cli.report import export, report
 from pyprof.cli.run import run
 from pyprof.errors import PyprofError
 from pyprof.tables.text import printable
@@ -26,8 +28,8 @@ _SETTINGS: dict[str, Any] = {
 
 app = typer.Typer(no_args_is_help=True, **_SETTINGS)
 app.command(context_settings={"allow_interspersed_args": False})(run)
-app.command()(parse)
-app.command()(doctor)
+for command in (parse, *questions.COMMANDS, report, export, doctor):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -90,8 +90,12 @@ def _new_folder(wanted: Path | None) -> Path:
 
 
 def _report(recording: Recording, folder: Path) -> None:
+    from pyprof.analysis.run import Run
+    from pyprof.analysis.summary import summary
     from pyprof.parsers.inputs import Inputs, combined
-    from pyprof.report.parse_outcome import ParseOutcome
+    from pyprof.report import answers
+    from pyprof.report.html import write_report
+    from pyprof.report.report_data import report_data
 
     if not recording.traces:
         raise EmptyCaptureError(
@@ -102,11 +106,9 @@ def _report(recording: Recording, folder: Path) -> None:
     inputs = Inputs([str(trace) for trace in recording.traces])
     with progress_bar() as progress:
         saved = inputs.save(folder / "tables", progress)
-    outcome = ParseOutcome(ranked=True)
-    for name in outcome.reads:
-        for chunk in saved.chunks(name):
-            outcome.add(name, chunk)
-    print(outcome.top(), flush=True)
-    print(outcome.status(), file=sys.stderr)
+    recorded = Run(saved)
+    print(answers.summary(summary(recorded)), flush=True)
+    write_report(report_data(recorded, folder.name, root=Path.cwd()), folder / "report.html")
+    print(f"\npyprof: open {folder}/report.html, or ask `pyprof top {folder}`.", file=sys.stderr)
     if inputs.failures:
         raise combined(inputs.failures)

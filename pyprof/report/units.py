@@ -45,9 +45,9 @@ def rate(per_second: Any, unit: str = "") -> str:
     return _scaled(per_second, tuple(prefix + unit for prefix in ("", "k", "M", "G", "T", "P")))
 
 
-def percent(share: Any) -> str:
+def percent(share: Any, decimals: int = 1) -> str:
     number = _known(share)
-    return UNKNOWN if number is None else f"{100 * number:.1f}%"
+    return UNKNOWN if number is None else f"{100 * number:.{decimals}f}%"
 
 
 def number(value: Any) -> str:

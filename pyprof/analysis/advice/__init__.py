@@ -1,0 +1,47 @@
+"""What to change, ranked by the time per step that it could save. Each rule is one function."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+
+import pandas as pd
+
+from pyprof.analysis.advice import distributed, kernels, stalls
+from pyprof.analysis.advice.finding import LEAST_SHARE, Finding
+from pyprof.analysis.answer import Answer
+from pyprof.analysis.run import Run
+
+_GPU_RULES = (
+    kernels.precision,
+    kernels.layout_conversions,
+    kernels.unfused_attention,
+    stalls.unfused_optimizer,
+    stalls.tiny_launches,
+    stalls.pageable_copies,
+)
+_RULES = (
+    stalls.starved_loader,
+    stalls.synchronization,
+    kernels.misalignment,
+    distributed.straggler,
+    distributed.exposed_communication,
+)
+
+
+def advise(run: Run) -> Answer:
+    if "advice" not in run.memo:
+        found = filter(None, (rule(run) for rule in (*_RULES, *(_GPU_RULES if run.on_gpu else ()))))
+        least = LEAST_SHARE * run.step_ns
+        run.memo["advice"] = [f for f in found if f.saving_ns is None or f.saving_ns >= least]
+    columns = [field.name for field in fields(Finding)]
+    rows = pd.DataFrame([asdict(finding) for finding in run.memo["advice"]], columns=columns)
+    rows = rows.astype({"saving_ns": float}).sort_values(
+        ["saving_ns", "rule"], ascending=[False, True]
+    )
+    rows.insert(3, "share", rows.saving_ns / max(run.step_ns, 1))
+    notes = run.notes
+    if not run.on_gpu:
+        notes.append("Advice on precision, fusion and launches needs a recording on a GPU.")
+    elif run.measured.input_dtypes.isna().all():
+        notes.append("With shapes, dtypes and lines from `pyprof run`, more rules would apply.")
+    return Answer(rows, run.scope, notes)

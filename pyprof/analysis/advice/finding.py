@@ -1,0 +1,52 @@
+"""What a rule finds, and what the rules share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from pyprof.analysis.answer import place
+from pyprof.analysis.columns import derived, heaviest
+from pyprof.analysis.run import Run
+
+# A finding that would save less of a step than this is not worth a reader's time.
+LEAST_SHARE = 0.01
+# For costs that every run has some of, a rule speaks only from this share of a step on.
+NOTABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Finding:
+    """``saving_ns`` is an estimate for one step; None where the trace cannot measure it."""
+
+    rule: str
+    title: str
+    saving_ns: float | None
+    evidence: str
+    place: str | None
+    change: str
+
+
+def milliseconds(nanoseconds: float) -> str:
+    value = nanoseconds / 1e6
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:.3g} ms"
+
+
+def main_place(rows: pd.DataFrame) -> str | None:
+    """Where most of these rows' time is: a line, or failing that a layer or a range."""
+    if "place" not in rows:
+        rows = rows.assign(place=derived(rows, ("file", "line"), place))
+    found = (heaviest(rows, name) for name in ("place", "layer", "ranges") if name in rows)
+    return next(filter(None, found), None)
+
+
+def time_per_step(run: Run, rows: pd.DataFrame) -> float:
+    return float(run.per_step(rows.time_ns.sum()))
+
+
+def felt_in_step(run: Run, gpu_saving_ns: float) -> float:
+    """Faster kernels shorten a step only as far as the GPU, and not the CPU, sets its pace."""
+    steps = run.measured_steps
+    active = (steps.time_ns - steps.input_wait_ns).sum()
+    return float(gpu_saving_ns * (1 - steps.idle_ns.sum() / max(active, 1)))

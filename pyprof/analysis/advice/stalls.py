@@ -1,0 +1,129 @@
+"""Rules about what keeps the GPU waiting: the loader, synchronization, copies and launches."""
+
+from __future__ import annotations
+
+import json
+
+from pyprof.analysis.advice.finding import (
+    NOTABLE_SHARE,
+    Finding,
+    felt_in_step,
+    main_place,
+    milliseconds,
+    time_per_step,
+)
+from pyprof.analysis.columns import flags, heaviest
+from pyprof.analysis.idle import DATA, LAUNCH, SYNC, find_gaps
+from pyprof.analysis.run import Run
+
+_MANY_LAUNCHES = 50
+# Recording slows every launch, so not all of the gaps between launches are there to be won.
+_REAL_SHARE_OF_GAPS = 0.5
+_READS_OF_VALUES = ("item", "tolist", "is_nonzero", "numpy")
+
+
+def starved_loader(run: Run) -> Finding | None:
+    gaps = find_gaps(run)
+    waits = gaps[gaps.cause == DATA]
+    spent = time_per_step(run, waits)
+    if waits.empty or spent < NOTABLE_SHARE * run.step_ns:
+        return None
+    loaders = run.batch_waits.assign(time_ns=run.batch_waits.end_ns - run.batch_waits.start_ns)
+    workers = json.loads(heaviest(loaders, "params") or "{}").get("num_workers")
+    if workers:
+        change = f"Raise num_workers above {workers}, or make the data set's __getitem__ cheaper."
+    elif workers == 0:
+        change = "Set num_workers=4 or more, with persistent_workers=True and pin_memory=True."
+    else:
+        change = "Raise the DataLoader's num_workers, or make the data set's __getitem__ cheaper."
+    waited = run.measured_steps.loader_ns.mean()
+    evidence = f"The loader takes {waited / run.step_ns:.0%} of step time, {milliseconds(waited)}."
+    if run.on_gpu:
+        evidence += f" The GPU is idle for {milliseconds(spent)} of that."
+    return Finding("loader", "Speed up the data loader", spent, evidence, main_place(waits), change)
+
+
+def synchronization(run: Run) -> Finding | None:
+    title = "Stop waiting for the GPU in the loop"
+    change = (
+        "Keep values as tensors and read them every few hundred steps. .item(), .cpu(), printing a "
+        "tensor, `if tensor` and mask indexing all wait."
+    )
+    if not run.on_gpu:
+        work = run.measured
+        # torch's optimizers read their step counts, which stay on the CPU.
+        reads = work[work.op.isin(_READS_OF_VALUES) & ~work.phase.isin(("optimizer", "data"))]
+        reads = reads[reads.parent_id.isna()]
+        if len(run.measured_steps) < 2 or run.per_step(len(reads)) < 0.5:
+            return None
+        evidence = (
+            f"Each step reads a tensor's value {run.per_step(len(reads)):.3g} times, with "
+            f"{heaviest(reads, 'op')}. On a GPU, each read would wait for all queued kernels."
+        )
+        return Finding("synchronization", title, None, evidence, main_place(reads), change)
+    gaps = find_gaps(run)
+    stalls = gaps[(gaps.cause == SYNC) & ~gaps.is_upload]
+    spent, op = time_per_step(run, stalls), heaviest(stalls, "op")
+    evidence = (
+        f"Synchronizing calls{f', mostly in {op},' if op else ''} drain the GPU's queue "
+        f"{run.per_step(stalls.gaps.sum()):,.3g} times a step, and it then idles for "
+        f"{milliseconds(spent)}."
+    )
+    return Finding("synchronization", title, spent, evidence, main_place(stalls), change)
+
+
+def pageable_copies(run: Run) -> Finding | None:
+    copies = run.in_measured_steps(run.copies)
+    copies = copies[flags(copies.pageable) & (copies.direction == "host_to_device")]
+    if copies.empty:
+        return None
+    gaps = find_gaps(run)
+    stalled = time_per_step(run, gaps[(gaps.cause == SYNC) & gaps.is_upload])
+    exposed = min(time_per_step(run, copies), run.measured_steps.copies_ns.mean())
+    return Finding(
+        "pageable",
+        "Copy to the GPU from pinned memory",
+        exposed / 2 + stalled,  # from pinned memory, a copy is about twice as fast
+        f"{run.per_step(len(copies)):,.3g} blocking copies a step move "
+        f"{run.per_step(copies['bytes'].sum()) / 2**20:,.3g} MiB from pageable memory in "
+        f"{milliseconds(exposed)}, and stall the GPU for another {milliseconds(stalled)}.",
+        main_place(copies),
+        "Use pin_memory=True and .to(device, non_blocking=True). Create constants on the GPU, once.",
+    )
+
+
+def unfused_optimizer(run: Run) -> Finding | None:
+    rows = run.measured[run.measured.phase == "optimizer"]
+    launches = run.per_step(len(rows))
+    if launches < _MANY_LAUNCHES / 2 or rows.kernel.str.contains("(?i)fused", na=False).any():
+        return None
+    gaps = find_gaps(run)
+    between = time_per_step(run, gaps[(gaps.cause == LAUNCH) & (gaps.phase == "optimizer")])
+    spent = time_per_step(run, rows)
+    return Finding(
+        "optimizer",
+        "Use a fused optimizer",
+        felt_in_step(run, spent / 2) + between * _REAL_SHARE_OF_GAPS,
+        f"The update launches {launches:,.0f} kernels a step, which take {milliseconds(spent)} with "
+        f"{milliseconds(between)} of gaps between them.",
+        main_place(rows),
+        "Pass fused=True to torch's Adam, AdamW or SGD. For others, use foreach=True or compile step().",
+    )
+
+
+def tiny_launches(run: Run) -> Finding | None:
+    gaps = find_gaps(run)
+    short = gaps[(gaps.cause == LAUNCH) & (gaps.phase != "optimizer")]
+    work = run.measured[run.measured.phase != "optimizer"]
+    spent, launches = time_per_step(run, short), run.per_step(len(work))
+    if launches < _MANY_LAUNCHES or spent < NOTABLE_SHARE * run.step_ns:
+        return None
+    return Finding(
+        "launches",
+        "Launch fewer, larger kernels",
+        spent * _REAL_SHARE_OF_GAPS,
+        f"{launches:,.0f} kernels a step, half of them under {work.time_ns.median() / 1000:,.0f} us, "
+        f"leave {milliseconds(spent)} of short gaps: the CPU cannot launch them fast enough.",
+        main_place(short),
+        'Use torch.compile(model), with mode="reduce-overhead" for CUDA graphs, or a larger batch.',
+    )

@@ -1,0 +1,50 @@
+"""What every analysis returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A table, facts about it as a whole, and what could not be answered and why."""
+
+    rows: pd.DataFrame
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def frame(self) -> pd.DataFrame:
+        frame = self.rows.reset_index(drop=True)
+        frame.attrs = {**plain(self.facts), "notes": self.notes}
+        return frame
+
+    def as_json(self) -> dict[str, Any]:
+        return {**plain(self.facts), "rows": plain(self.rows), "notes": self.notes}
+
+
+def plain(value: Any) -> Any:
+    """Built-in types alone, with None for every kind of missing value."""
+    if isinstance(value, pd.DataFrame):
+        return plain(value.astype(object).to_dict("records"))
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    is_missing = value is pd.NA or (isinstance(value, float) and not np.isfinite(value))
+    return None if is_missing else value
+
+
+def ratio(part: Any, whole: Any) -> float | None:
+    return None if pd.isna(part) or pd.isna(whole) or not whole else float(part) / float(whole)
+
+
+def place(file: Any, line: Any) -> str | None:
+    if pd.isna(file):
+        return None
+    return str(file) if pd.isna(line) else f"{file}:{int(line)}"

@@ -1,0 +1,52 @@
+"""From layer to operator to kernel to line, and the input pipeline."""
+
+from __future__ import annotations
+
+import json
+
+import pandas as pd
+
+from pyprof.analysis.answer import Answer
+from pyprof.analysis.run import Run
+from pyprof.analysis.top import amounts, names
+
+# TensorFlow's profiler draws the same two lines.
+_MODERATE_WAIT, _HIGH_WAIT = 0.05, 0.2
+
+
+def breakdown(run: Run) -> pd.DataFrame:
+    """Time in one step for each layer, operator, kernel and line together, the longest first."""
+    work = run.measured
+    keys = [names(run, work, by).rename(by) for by in ("layer", "op", "kernel", "line")]
+    parts = amounts(work, counts_launches=False)[["time_ns", "forward_ns", "backward_ns"]]
+    rows: pd.DataFrame = run.per_step(parts.groupby(keys, observed=True).sum()).reset_index()
+    return rows.sort_values("time_ns", ascending=False, kind="stable")
+
+
+def input_pipeline(run: Run) -> Answer:
+    """Rows are the copies from host to device in one step, from pageable and from pinned memory."""
+    copies = run.in_measured_steps(run.copies)
+    copies = copies[copies.direction == "host_to_device"]
+    rows = copies.groupby("pageable", dropna=False).agg(
+        copies=("time_ns", "size"), time_ns=("time_ns", "sum"), bytes=("bytes", "sum")
+    )
+    rows = run.per_step(rows.astype(float)).reset_index()
+    rows["bytes_per_s"] = rows["bytes"] / rows.time_ns * 1e9
+    waits = run.batch_waits
+    if waits.empty:
+        note = "No DataLoader is marked in this trace. `pyprof run` marks each wait for a batch."
+        return Answer(rows, {"loaders": []}, [note])
+    share = run.measured_steps.input_wait_ns.mean() / max(run.step_ns, 1)
+    settings = waits.params.dropna().unique()
+    facts = {
+        "wait_share": share,
+        "loader_share": run.measured_steps.loader_ns.mean() / max(run.step_ns, 1),
+        "severity": "high"
+        if share >= _HIGH_WAIT
+        else "moderate"
+        if share >= _MODERATE_WAIT
+        else "low",
+        "loaders": [json.loads(setting) for setting in settings],
+    }
+    unset = "The loader's configuration is not in this trace. `pyprof run` records it."
+    return Answer(rows, facts, [] if len(settings) else [unset])

@@ -1,0 +1,79 @@
+"""The GPU that a run used, and the precision in which its work ran."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from pyprof.analysis.answer import plain
+from pyprof.analysis.columns import derived
+from pyprof.analysis.run import Run
+from pyprof.cost import gpus
+from pyprof.cost.gpus import Peaks
+
+_PRECISIONS = ("float64", "float32", "tf32", "float16", "float8", "int8")
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user says of the GPU that the trace was recorded on."""
+
+    recorded_on: str | None = None
+    peak_tflops: float | None = None
+    bandwidth_gbs: float | None = None
+
+
+NO_OVERRIDES = Overrides()
+
+
+def device_of(run: Run) -> dict[str, Any]:
+    """The devices' specifications; empty if the trace has none, or GPUs of several kinds."""
+    devices = run.read("devices").drop(columns=["rank", "pid", "device"])
+    kinds = devices.dropna(subset="name").drop_duplicates("name")
+    return dict(plain(kinds)[0]) if len(kinds) == 1 else {}
+
+
+def capability_of(device: dict[str, Any]) -> tuple[int, int] | None:
+    major = device.get("compute_major")
+    return (major, device["compute_minor"] or 0) if major else None
+
+
+def peaks_of(run: Run, overrides: Overrides = NO_OVERRIDES) -> Peaks | None:
+    peaks = None
+    if overrides.recorded_on:
+        peaks = gpus.named_peaks(overrides.recorded_on)
+    elif device := device_of(run):
+        peaks, capability = gpus.listed_peaks(device["name"]), capability_of(device)
+        if peaks is None and capability and device["sm_count"] and device["clock_hz"]:
+            sizes = (device[key] for key in ("sm_count", "clock_hz", "bandwidth_bytes_per_s"))
+            peaks = gpus.derived_peaks(device["name"], capability, *sizes)
+    if overrides.peak_tflops or overrides.bandwidth_gbs:
+        peaks = replace(peaks or Peaks("unnamed device", {}, None, ""), source="as given")
+        if overrides.peak_tflops:
+            rates = dict.fromkeys(_PRECISIONS, overrides.peak_tflops * 1e12)
+            peaks = replace(peaks, flops_per_s=rates)
+        if overrides.bandwidth_gbs:
+            peaks = replace(peaks, bytes_per_s=overrides.bandwidth_gbs * 1e9)
+    return peaks
+
+
+def precisions(work: pd.DataFrame) -> pd.Series[Any]:
+    """The peak that applies to each row, or null where the trace does not tell."""
+    if "precision" not in work:
+        work = work.assign(precision=None, tensor_core=None)
+    return derived(work, ("is_matrix", "input_dtypes", "precision", "tensor_core"), _precision)
+
+
+def _precision(
+    is_matrix: bool, dtypes: str | None, named: str | None, tensor_core: bool | None
+) -> str | None:
+    listed = [dtype for dtype in json.loads(dtypes or "[]") if "float" in str(dtype)]
+    dtype = named or next(iter(listed), None)
+    if not is_matrix or tensor_core is False:  # ordinary cores compute 16-bit types in float32
+        return "float64" if dtype == "float64" else "float32"
+    if dtype == "float32" and tensor_core:
+        return "tf32"
+    return "float8" if str(dtype).startswith("float8") else dtype

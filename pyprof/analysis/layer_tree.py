@@ -1,0 +1,59 @@
+"""Layers as a tree, in which repeated blocks can be folded into one."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import pandas as pd
+
+_NUMBERED = re.compile(r"(.*_|)\d+")
+
+
+def prefixes(layer: str) -> list[str]:
+    parts = layer.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+
+
+def folded_names(types: Mapping[str, str | None]) -> dict[str, str]:
+    """Each layer's path with `*` for the number of a block whose siblings are all like it.
+
+    Blocks are alike if they have a sublayer's name in common, or are leaves of one class.
+    """
+    children: defaultdict[str, set[str]] = defaultdict(set)
+    for layer in types:
+        for path in prefixes(layer)[1:]:
+            parent, _, name = path.rpartition(".")
+            children[parent].add(name)
+    renamed = {}
+    for parent, names in list(children.items()):
+        families = defaultdict(list)
+        for name in names:
+            if numbered := _NUMBERED.fullmatch(name):
+                families[numbered[1]].append(f"{parent}.{name}")
+        for stem, blocks in families.items():
+            insides = [{re.sub(r"_\d+$", "", name) for name in children[block]} for block in blocks]
+            are_same_leaves = not any(insides) and len({types[block] for block in blocks}) == 1
+            if len(blocks) > 1 and (set.intersection(*insides) or are_same_leaves):
+                renamed.update(dict.fromkeys(blocks, f"{stem}*"))
+    return {
+        layer: ".".join(renamed.get(path, path.rpartition(".")[2]) for path in prefixes(layer))
+        for layer in types
+    }
+
+
+def as_tree(leaves: pd.DataFrame, depth: int | None) -> pd.DataFrame:
+    """Sums by layer, as rows for each enclosing layer too: parents first, the slowest first.
+
+    ``self_ns`` is the time in a layer that is in none of the rows under it.
+    """
+    paths = [prefixes(layer)[:depth] for layer in leaves.index]
+    spread = leaves.assign(
+        name=pd.Series(paths, leaves.index), leaf=[p[-1] for p in paths]
+    ).explode("name")
+    spread["self_ns"] = spread.time_ns.where(spread.name == spread.leaf, 0)
+    tree = spread.drop(columns="leaf").groupby("name").sum()
+    time = tree.time_ns.to_dict()
+    order = sorted(tree.index, key=lambda name: [(-time[path], path) for path in prefixes(name)])
+    return tree.loc[order].assign(depth=[name.count(".") for name in order])

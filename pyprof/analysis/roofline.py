@@ -1,0 +1,155 @@
+"""How close does each operator come to what the GPU can do, and what would another GPU do?"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyprof.analysis.answer import Answer
+from pyprof.analysis.columns import floats, integers
+from pyprof.analysis.hardware import NO_OVERRIDES, Overrides, peaks_of, precisions
+from pyprof.analysis.run import Run
+from pyprof.analysis.top import shapes_text
+from pyprof.cost.gpus import Peaks, named_peaks
+
+_DESCRIPTION = ["op", "input_shapes", "input_dtypes", "params", "is_matrix", "peak_precision"]
+_ABOVE = {
+    "compute": "above the peak: the algorithm needs fewer FLOPs than counted, or the peak is too low",
+    "memory": "above the peak: the data was in cache, or not all of it was read",
+}
+
+
+def roofline(run: Run, gpu: str | None = None, overrides: Overrides = NO_OVERRIDES) -> Answer:
+    peaks = peaks_of(run, overrides)
+    calls = costed_calls(run)
+    rows = calls.assign(**_against(calls, peaks))
+    facts: dict[str, Any] = {
+        **run.scope,
+        "peaks": peaks and vars(peaks),
+        "covered_share": rows.time_ns.sum() / max(run.per_step(run.measured.time_ns.sum()), 1),
+        "winnable_ns": rows.winnable_ns.sum(min_count=1),
+    }
+    notes = run.notes
+    if peaks is None:
+        notes.append(
+            "The device's peaks are unknown. Give --recorded-on NAME, or --peak-tflops and "
+            "--bandwidth-gbs."
+        )
+    elif peaks.source in ("derived estimate", "unconfirmed figures"):
+        notes.append(f"The peaks of {peaks.name} are not from its datasheet: {peaks.source}.")
+    if facts["covered_share"] < 0.9 or rows["bytes"].isna().all():
+        notes.append(
+            f"FLOPs are known for {facts['covered_share']:.0%} of the time"
+            f"{', and bytes for none' if rows['bytes'].isna().all() else ''}. "
+            "`pyprof run` records the shapes and dtypes that they need."
+        )
+    if above := int(rows.diagnostic.notna().sum()):
+        notes.append(f"{above} rows are above the peak, through caches or a cheaper algorithm.")
+    if gpu:
+        facts["projection"] = projection(run, rows, peaks, named_peaks(gpu))
+    rows = rows.sort_values(["winnable_ns", "time_ns"], ascending=False, kind="stable")
+    return Answer(rows.drop(columns=["is_matrix", "input_shapes"]), facts, notes)
+
+
+def costed_calls(run: Run) -> pd.DataFrame:
+    """Time and cost in one step, for each operator and shape. A call goes by its main kernel."""
+    work = run.measured[run.measured.cost_op_id.notna()]
+    work = work.assign(peak_precision=precisions(work))
+    call, _ = pd.factorize(integers(work.cost_op_id) << 20 | (integers(work.step) & 0xFFFFF))
+    flops, size = floats(work.flops), floats(work["bytes"])
+    main = pd.Series(np.nan_to_num(flops) + work.time_ns.to_numpy() * 1e-9).groupby(call).idxmax()
+    calls = (
+        work[_DESCRIPTION]
+        .iloc[main.to_numpy(int)]
+        .assign(
+            time_ns=np.bincount(call, work.time_ns),
+            flops=np.bincount(call, flops),
+            bytes=np.bincount(call, size),
+            calls=1,
+        )
+    )
+    calls = calls[(calls.time_ns > 0) & ((calls.flops > 0) | (calls["bytes"] > 0))]
+    totals = calls.groupby(_DESCRIPTION, observed=True, dropna=False).sum(min_count=1)
+    rows: pd.DataFrame = run.per_step(totals.astype(float)).reset_index()
+    rows = rows.astype({name: object for name in _DESCRIPTION if name != "is_matrix"})
+    shapes = [shapes_text(text if isinstance(text, str) else None) for text in rows.input_shapes]
+    rows.insert(1, "shapes", shapes)
+    return rows.rename(columns={"peak_precision": "precision"}).assign(
+        flops_per_s=rows.flops / rows.time_ns * 1e9,
+        bytes_per_s=rows["bytes"] / rows.time_ns * 1e9,
+        intensity=rows.flops / rows["bytes"].where(rows["bytes"] > 0),
+    )
+
+
+def _least_times(calls: pd.DataFrame, peaks: Peaks | None) -> tuple[pd.Series[Any], pd.Series[Any]]:
+    """The time that the arithmetic alone would take at the peak, and the memory traffic alone."""
+
+    def rate(precision: Any) -> float:
+        # A GPU without the unit falls back on its ordinary cores.
+        found = (
+            peaks
+            and isinstance(precision, str)
+            and (peaks.rate(precision) or peaks.rate("float32"))
+        )
+        return found or np.nan
+
+    compute = calls.flops / np.array([rate(precision) for precision in calls.precision]) * 1e9
+    return compute, calls["bytes"] / ((peaks and peaks.bytes_per_s) or np.nan) * 1e9
+
+
+def _attainable(calls: pd.DataFrame, peaks: Peaks | None) -> pd.Series[Any]:
+    compute, memory = _least_times(calls, peaks)
+    # Without bytes, only a matrix operator's FLOPs say anything about its least time.
+    return (
+        pd.concat([compute, memory], axis=1)
+        .max(axis=1)
+        .where(np.where(calls.is_matrix.astype(bool), compute.notna(), memory.notna()))
+    )
+
+
+def _against(calls: pd.DataFrame, peaks: Peaks | None) -> dict[str, Any]:
+    compute, memory = _least_times(calls, peaks)
+    least = _attainable(calls, peaks)
+    share = least / calls.time_ns
+    bound = pd.Series(None, calls.index, object)
+    bound[least.notna() & (memory >= compute.fillna(0))] = "memory"
+    bound[(compute > memory) | (memory.isna() & (share > 0.5))] = "compute"
+    return {
+        "bound": bound,
+        "peak_share": share,
+        "winnable_ns": (calls.time_ns - least).clip(lower=0),
+        "diagnostic": bound.map(_ABOVE).where(share > 1),
+    }
+
+
+def projection(
+    run: Run, calls: pd.DataFrame, source: Peaks | None, target: Peaks
+) -> dict[str, Any]:
+    """The step on another GPU.
+
+    Each operator keeps its share of the attainable peak. Kernels of unknown cost scale with the
+    peak rate if they multiply matrices, and with bandwidth if not. Idle time, copies and
+    communication stay as they are. With no GPU to scale from, only the bound can be given.
+    """
+    there = _attainable(calls, target)
+    if not run.on_gpu or source is None or not source.bytes_per_s or not target.bytes_per_s:
+        bound = there.sum(min_count=1)
+        return {"gpu": target.name, "kind": "roofline bound", "step_ns": bound, "speedup": None}
+    work = run.measured[~run.measured.is_communication]
+    by_bandwidth = source.bytes_per_s / target.bytes_per_s
+
+    def factor(is_matrix: Any, precision: Any) -> float:
+        here, then = (p.rate(precision) or p.rate("float32") for p in (source, target))
+        return here / then if is_matrix and here and then else by_bandwidth
+
+    kinds = [work.is_matrix, precisions(work)]
+    totals = work.time_ns.groupby(kinds, observed=True, dropna=False).sum()
+    projected = run.per_step(sum(time * factor(*kind) for kind, time in totals.items()))  # type: ignore[misc]
+    rough = np.array([factor(*kind) for kind in zip(calls.is_matrix, calls.precision, strict=True)])
+    projected += (calls.time_ns * (there / _attainable(calls, source) - rough)).sum()
+    scale = projected / max(run.per_step(work.time_ns.sum()), 1)
+    step_ns = run.step_ns + run.measured_steps.compute_ns.mean() * (scale - 1)
+    speedup = run.step_ns / max(step_ns, 1)
+    return {"gpu": target.name, "kind": "estimate", "step_ns": step_ns, "speedup": speedup}

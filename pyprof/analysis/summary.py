@@ -1,0 +1,137 @@
+"""One screen: where a step's time goes, how well the GPU is used, and what to change first."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from pyprof.analysis.advice import advise
+from pyprof.analysis.answer import Answer, ratio
+from pyprof.analysis.columns import flags, floats, heaviest
+from pyprof.analysis.hardware import NO_OVERRIDES, Overrides, device_of, peaks_of, precisions
+from pyprof.analysis.run import GRAPH_REPLAY, Run
+from pyprof.analysis.step_windows import PARTS
+from pyprof.analysis.top import folding, names, unnamed
+from pyprof.tables.schema import PHASES
+
+_TOP_ROWS = 5
+_VERDICTS = {
+    "compute": "The {device} computes for {share:.0%} of the {span}, so look there first.",
+    "communication": "Communication that nothing hides takes {share:.0%} of the {span}.",
+    "copies": "Memory copies take {share:.0%} of the {span}.",
+    "input_wait": "Waiting for data takes {share:.0%} of the {span}.",
+    "idle": "For {share:.0%} of the {span}, {idler}.",
+}
+
+
+def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
+    """The shares of each section add up to 1."""
+    work, notes = run.measured, run.notes
+    split = {part: run.measured_steps[f"{part}_ns"].mean() for part in PARTS}
+    by_phase = work.time_ns.groupby(work.phase, observed=True).sum()
+    phases = {phase: by_phase[phase] for phase in PHASES if phase in by_phase.index}
+    phases["unknown"] = work.time_ns[work.phase.isna()].sum()
+    by, slowest = _slowest(run)
+    sections = {
+        "step": split,
+        "phase": {name: run.per_step(time) for name, time in phases.items() if time},
+        "tensor_cores": _tensor_core_time(run) if run.on_gpu else {},
+        by: slowest,
+    }
+    rows = pd.DataFrame(
+        [
+            {
+                "section": section,
+                "name": name,
+                "time_ns": time,
+                "share": ratio(time, sum(parts.values())),
+            }
+            for section, parts in sections.items()
+            for name, time in parts.items()
+        ]
+    )
+    utilization, why_not = _flops_utilization(run, overrides)
+    is_replay = (run.work.kernel == GRAPH_REPLAY).to_numpy() if run.on_gpu else False
+    facts = {
+        **run.scope,
+        "verdict": _verdict(run, split),
+        "gpu": device_of(run).get("name"),
+        "median_step_ns": run.measured_steps.time_ns.median(),
+        "loader_share": ratio(run.measured_steps.loader_ns.mean(), run.step_ns),
+        "flops_utilization": utilization,
+        "attributed": {
+            name: run.time_share(work[name].notna()) for name in ("op", "layer", "line")
+        },
+        "work_ns": run.work.time_ns.sum(),
+        "graph_replay_ns": (run.work.time_ns * is_replay).sum(),
+        "top_by": by,
+        "advice": advise(run).rows.head(3),
+    }
+    if why_not:
+        notes.append(f"Model FLOPs utilization is unknown: {why_not}")
+    if not facts["attributed"]["layer"]:
+        notes.append("The trace names no layers. `pyprof run` records layers, lines and shapes.")
+    if facts["graph_replay_ns"]:
+        notes.append("To see inside graph replays, record with `nsys --cuda-graph-trace=node`.")
+    return Answer(rows, facts, notes)
+
+
+def _verdict(run: Run, split: dict[str, Any]) -> str:
+    """The largest loss, if it takes a fifth of the step."""
+    worst = max(PARTS[1:], key=lambda part: split[part])
+    part = worst if split[worst] >= 0.2 * run.step_ns else "compute"
+    return _VERDICTS[part].format(
+        share=split[part] / max(run.step_ns, 1),
+        device="GPU" if run.on_gpu else "CPU",
+        span="step" if run.has_steps else "trace",
+        idler="the GPU idles and waits for the CPU" if run.on_gpu else "no operator runs",
+    )
+
+
+def _tensor_core_time(run: Run) -> dict[str, Any]:
+    work = run.measured
+    using = flags(work.tensor_core)
+    # A matmul's casts and other helpers are not what Tensor Cores would speed up.
+    missing = flags(work.tensor_core_eligible) & flags(~work.tensor_core) & work.is_matrix
+    could = flags(work.tensor_core_eligible) | work.is_matrix | (work.kernel == GRAPH_REPLAY)
+    unknown = work.tensor_core.isna() & could
+    parts = {"using": using, "eligible_not_using": missing, "unknown": unknown}
+    parts["other"] = ~(using | missing | unknown)
+    times = {name: run.per_step(work.time_ns[rows].sum()) for name, rows in parts.items()}
+    return {name: time for name, time in times.items() if time or name != "unknown"}
+
+
+def _slowest(run: Run) -> tuple[str, dict[str, Any]]:
+    """The innermost layers with repeated blocks folded; failing layers, operators or kernels."""
+    work = run.measured
+    choices = ("layer", "op", "kernel") if run.on_gpu else ("layer", "op")
+    by = next((c for c in choices if run.time_share(work[c].notna()) > 0.2), choices[-1])
+    time = work.time_ns.groupby(names(run, work, by), observed=True).sum()
+    time.index = time.index.astype(object)
+    if by == "layer":
+        time = time.groupby(folding(work, time.index)).sum()
+    time = run.per_step(time.sort_index().sort_values(ascending=False, kind="stable"))
+    shown = time.drop(unnamed(by), errors="ignore").head(_TOP_ROWS)
+    rest = time.drop(shown.index).sum()
+    return by, {**shown.to_dict(), **({"(all else)": rest} if rest else {})}
+
+
+def _flops_utilization(run: Run, overrides: Overrides) -> tuple[dict[str, Any] | None, str]:
+    """Matrix FLOPs, without recomputation, over what the GPU could do in the step's time."""
+    if not run.on_gpu:
+        return None, ""
+    work = run.measured
+    matrix = work[work.is_matrix & (work.phase != "recompute")]
+    peaks = peaks_of(run, overrides)
+    unseen = matrix.time_ns[matrix.flops.isna()].sum()
+    unseen += work.time_ns[work.kernel == GRAPH_REPLAY].sum()
+    if matrix.empty or unseen > 0.05 * matrix.time_ns.sum():
+        return None, "the trace lacks the shapes of matrix operators. `pyprof run` records them."
+    precision = heaviest(matrix.assign(unit=precisions(matrix)), "unit")
+    rate = peaks and peaks.rate(precision)
+    if not rate:
+        return None, "so is the GPU's peak rate. Give --recorded-on NAME or --peak-tflops."
+    devices = len(work[["worker", "device"]].drop_duplicates()) / run.scope["ranks"]
+    per_s = run.per_step(floats(matrix.flops.dropna()).sum()) / max(run.step_ns, 1) * 1e9 / devices
+    return {"share": per_s / rate, "flops_per_s": per_s, "precision": precision, "peak": rate}, ""

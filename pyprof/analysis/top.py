@@ -1,0 +1,171 @@
+"""Where does the time go: by layer, operator, shape, kernel, line, range or category?"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyprof.analysis.answer import Answer, place
+from pyprof.analysis.columns import derived, floats, integers
+from pyprof.analysis.hardware import capability_of, device_of
+from pyprof.analysis.layer_tree import as_tree, folded_names
+from pyprof.analysis.run import Run
+from pyprof.cost.gpus import theoretical_occupancy
+from pyprof.errors import UsageError
+
+GROUPINGS = ("layer", "op", "shape", "kernel", "line", "range", "category")
+_NEEDS_MARKERS = "Record with `pyprof run` or pyprof.init() to get them."
+_REMEDIES = {
+    "layer": f"The trace names no layers. {_NEEDS_MARKERS}",
+    "op": f"The trace marks no operators. {_NEEDS_MARKERS}",
+    "shape": f"The trace has no shapes. {_NEEDS_MARKERS}",
+    "line": f"The trace has no source lines. {_NEEDS_MARKERS}",
+    "range": "The trace has no ranges of your own. Add some with nvtx.annotate.",
+    "kernel": "There are no kernels to list. Record on a GPU.",
+    "category": f"No operator is of a known category. {_NEEDS_MARKERS}",
+}
+# A rate is given where the cost of this share of the time is known.
+_KNOWN_ENOUGH = 0.8
+
+
+def unnamed(by: str) -> str:
+    return f"(no {'op' if by == 'shape' else by})"
+
+
+def names(run: Run, work: pd.DataFrame, by: str) -> pd.Series[Any]:
+    """What each row is listed under. Backward work goes under its forward operator."""
+    columns: tuple[str, ...]
+    name: Callable[..., str | None]
+    if by == "op":
+        columns, name = ("forward_op", "op"), lambda forward, op: forward or op
+    elif by == "shape":
+        work = work.assign(shapes=forward_shapes(run, work))
+        columns, name = ("forward_op", "op", "shapes"), _call_name
+    elif by == "line":
+        columns, name = ("file", "line"), place
+    elif by == "kernel" and not run.on_gpu:
+        columns, name = ("worker",), lambda _: None
+    else:
+        columns, name = ("ranges" if by == "range" else by,), lambda value: value
+    return derived(work, columns, lambda *values: name(*values) or unnamed(by))
+
+
+def shapes_text(shapes: str | None) -> str:
+    listed = json.loads(shapes or "[]")
+    return " ".join("x".join(map(str, shape)) for shape in listed if shape)
+
+
+def _call_name(forward: str | None, op: str | None, shapes: str | None) -> str | None:
+    return (forward or op) and f"{forward or op} {shapes_text(shapes)}".rstrip()
+
+
+def forward_shapes(run: Run, work: pd.DataFrame) -> pd.Series[Any]:
+    """Each row's shapes, or in the backward pass those of its forward operator."""
+    ops = run.read("ops", ["op_id", "input_shapes"])
+    if ops.empty:
+        return work.input_shapes
+    row = pd.Index(integers(ops.op_id)).get_indexer(
+        pd.Index(integers(work.forward_op_id.fillna(work.op_id)))
+    )
+    return pd.Series(ops.input_shapes.array.take(row, allow_fill=True), work.index)
+
+
+def amounts(work: pd.DataFrame, counts_launches: bool) -> pd.DataFrame:
+    """Each row's part in the sums. They can be added up over any grouping."""
+    time = work.time_ns.to_numpy()
+    is_backward = work.phase.isin(("backward", "recompute")).to_numpy()
+    is_forward = (work.phase == "forward").to_numpy()
+    call = pd.Index(integers(work.op_id) << 20 | (integers(work.step) & 0xFFFFF))
+    is_call = counts_launches | work.op_id.isna().to_numpy() | ~call.duplicated()
+    parts = {
+        "time_ns": time,
+        "forward_ns": time * is_forward,
+        "backward_ns": time * is_backward,
+        "other_ns": time * ~(is_forward | is_backward),
+        "calls": is_call.astype(np.int64),
+    }
+    for cost in ("flops", "bytes"):
+        amount = floats(work[cost])
+        parts[cost], parts[f"{cost}_known_ns"] = np.nan_to_num(amount), time * ~np.isnan(amount)
+    return pd.DataFrame(parts, work.index)
+
+
+def finished(run: Run, sums: pd.DataFrame) -> pd.DataFrame:
+    """Sums as means for one step, with shares and rates."""
+    rows: pd.DataFrame = run.per_step(
+        sums.drop(columns=["flops_known_ns", "bytes_known_ns"]).astype(float)
+    )
+    rows.insert(1, "share", sums.time_ns / max(run.measured.time_ns.sum(), 1))
+    for cost in ("flops", "bytes"):
+        is_known = (sums[f"{cost}_known_ns"] >= _KNOWN_ENOUGH * sums.time_ns) & (sums.time_ns > 0)
+        rows[cost] = rows[cost].where(is_known)
+        rows[f"{cost}_per_s"] = rows[cost] / rows.time_ns * 1e9
+    return rows.assign(depth=sums.depth) if "depth" in sums else rows
+
+
+def top(run: Run, by: str = "layer", depth: int | None = None, fold: bool = False) -> Answer:
+    if by not in GROUPINGS:
+        raise UsageError(f"Cannot group by {by!r}.", f"Choose from {', '.join(GROUPINGS)}.")
+    work = run.measured
+    name = names(run, work, by)
+    sums = amounts(work, by in ("kernel", "category")).groupby(name, observed=True).sum()
+    sums.index = sums.index.astype(object)
+    if by == "layer" and len(sums):
+        sums = as_tree(sums.groupby(folding(work, sums.index)).sum() if fold else sums, depth)
+    else:
+        sums = sums.sort_index().sort_values("time_ns", ascending=False, kind="stable")
+    rows = finished(run, sums)
+    if by in ("kernel", "shape") and len(work):
+        rows = rows.join(_facts_of_longest(work, name))
+    if by == "kernel" and run.on_gpu:
+        rows = rows.join(_occupancy(run, work, name))
+    notes = run.notes
+    if list(rows.index) == [unnamed(by)]:
+        notes.append(_REMEDIES[by])
+    elif rows.flops.isna().all():
+        notes.append("FLOP/s and bytes/s need shapes and dtypes. " + _NEEDS_MARKERS)
+    facts = {**run.scope, "by": by, "total_ns": run.per_step(work.time_ns.sum())}
+    return Answer(rows.rename_axis("name").reset_index(), facts, notes)
+
+
+def folding(work: pd.DataFrame, layers: Any) -> Any:
+    """For each of these layers, the folded name to group it under."""
+    types = work[["layer", "layer_type"]].drop_duplicates("layer").astype(object)
+    known = dict(zip(types.layer, types.layer_type.fillna(""), strict=True))
+    return layers.map(folded_names({layer: known.get(layer) for layer in layers}))
+
+
+def _facts_of_longest(work: pd.DataFrame, name: pd.Series[Any]) -> pd.DataFrame:
+    longest = work.time_ns.groupby(name, observed=True).idxmax()
+    wanted = (
+        "category",
+        "input_dtypes",
+        "tensor_core",
+        "tensor_core_eligible",
+        "tensor_core_reason",
+    )
+    facts = work[[column for column in wanted if column in work]].loc[longest]
+    return facts.set_axis(longest.index.astype(object))
+
+
+def _occupancy(run: Run, work: pd.DataFrame, name: pd.Series[Any]) -> pd.Series[Any]:
+    """Theoretical occupancy, as a mean over time."""
+    capability = capability_of(device_of(run))
+
+    def occupancy(block: str | None, registers: int | None, shared: int | None) -> float | None:
+        if capability is None or block is None or registers is None or shared is None:
+            return None
+        return theoretical_occupancy(capability, math.prod(json.loads(block)), registers, shared)
+
+    launch = ("block", "registers_per_thread", "shared_memory_bytes")
+    share = derived(work, launch, occupancy).astype(float)
+    weight = work.time_ns.clip(lower=1).where(share.notna())
+    mean = (share * weight).groupby(name, observed=True).sum() / weight.groupby(
+        name, observed=True
+    ).sum()
+    return mean.set_axis(mean.index.astype(object)).rename("occupancy")

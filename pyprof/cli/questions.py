@@ -1,0 +1,187 @@
+"""The commands that answer a question about a trace."""
+
+from __future__ import annotations
+
+import enum
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pyprof.cli.inputs import Reading, Traces, reads_traces
+from pyprof.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from pyprof.analysis.answer import Answer
+    from pyprof.analysis.run import Run
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the whole answer as JSON.")]
+WholeTrace = Annotated[
+    bool, typer.Option("--whole-trace", help="Take all that was recorded as one step.")
+]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="Rows to print.")]
+RecordedOn = Annotated[
+    str | None, typer.Option(metavar="GPU", help="The GPU of the trace, where it does not say.")
+]
+PeakTflops = Annotated[float | None, typer.Option(min=0, help="Override the peak rate.")]
+BandwidthGbs = Annotated[float | None, typer.Option(min=0, help="Override the memory bandwidth.")]
+
+
+class Grouping(str, enum.Enum):
+    LAYER = "layer"
+    OP = "op"
+    SHAPE = "shape"
+    KERNEL = "kernel"
+    LINE = "line"
+    RANGE = "range"
+    CATEGORY = "category"
+
+
+def open_run(reading: Reading, traces: list[str], whole_trace: bool = False) -> Run:
+    from pyprof.analysis.run import Run
+
+    with progress_bar() as progress:
+        return Run(reading.inputs(traces).open(progress), whole_trace)
+
+
+def _show(question: str, answer: Answer, as_json: bool, *how: int) -> None:
+    from pyprof.report import answers
+
+    render: Callable[..., str] = getattr(answers, question)
+    print(json.dumps(answer.as_json(), indent=1) if as_json else render(answer, *how))
+
+
+@reads_traces
+def summary(
+    reading: Reading,
+    traces: Traces,
+    recorded_on: RecordedOn = None,
+    peak_tflops: PeakTflops = None,
+    whole_trace: WholeTrace = False,
+    as_json: AsJson = False,
+) -> None:
+    """One screen: where a step's time goes, and what to change first."""
+    from pyprof.analysis.hardware import Overrides
+    from pyprof.analysis.summary import summary
+
+    run = open_run(reading, traces, whole_trace)
+    _show("summary", summary(run, Overrides(recorded_on, peak_tflops)), as_json)
+
+
+@reads_traces
+def top(
+    reading: Reading,
+    traces: Traces,
+    by: Annotated[Grouping, typer.Option(help="What to add up by.")] = Grouping.LAYER,
+    depth: Annotated[int | None, typer.Option(min=1, help="Levels of layers to show.")] = None,
+    fold: Annotated[bool, typer.Option("--fold", help="One row for repeated blocks.")] = False,
+    limit: Limit = 25,
+    whole_trace: WholeTrace = False,
+    as_json: AsJson = False,
+) -> None:
+    """What takes longest, with forward beside backward."""
+    from pyprof.analysis.top import top
+
+    _show("top", top(open_run(reading, traces, whole_trace), by.value, depth, fold), as_json, limit)
+
+
+@reads_traces
+def steps(reading: Reading, traces: Traces, limit: Limit = 60, as_json: AsJson = False) -> None:
+    """Each step's time and split, with warm-up and outliers marked."""
+    from pyprof.analysis.steps import steps
+
+    _show("steps", steps(open_run(reading, traces)), as_json, limit)
+
+
+@reads_traces
+def idle(
+    reading: Reading,
+    traces: Traces,
+    limit: Limit = 12,
+    whole_trace: WholeTrace = False,
+    as_json: AsJson = False,
+) -> None:
+    """Why the GPU is idle, and at which lines."""
+    from pyprof.analysis.idle import idle
+
+    _show("idle", idle(open_run(reading, traces, whole_trace)), as_json, limit)
+
+
+@reads_traces
+def roofline(
+    reading: Reading,
+    traces: Traces,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Estimate the step on this other GPU.")
+    ] = None,
+    recorded_on: RecordedOn = None,
+    peak_tflops: PeakTflops = None,
+    bandwidth_gbs: BandwidthGbs = None,
+    limit: Limit = 20,
+    whole_trace: WholeTrace = False,
+    as_json: AsJson = False,
+) -> None:
+    """How close each operator and shape comes to the GPU's peak."""
+    from pyprof.analysis.hardware import Overrides
+    from pyprof.analysis.roofline import roofline
+
+    overrides = Overrides(recorded_on, peak_tflops, bandwidth_gbs)
+    _show(
+        "roofline", roofline(open_run(reading, traces, whole_trace), gpu, overrides), as_json, limit
+    )
+
+
+@reads_traces
+def ranks(
+    reading: Reading,
+    traces: Traces,
+    limit: Limit = 64,
+    whole_trace: WholeTrace = False,
+    as_json: AsJson = False,
+) -> None:
+    """Communication, overlapped and exposed, and the straggler."""
+    from pyprof.analysis.ranks import ranks
+
+    _show("ranks", ranks(open_run(reading, traces, whole_trace)), as_json, limit)
+
+
+@reads_traces
+def diff(
+    reading: Reading,
+    before: Annotated[str, typer.Argument(help="A trace, a folder, a quoted glob or a data set.")],
+    after: Annotated[str, typer.Argument(help="The same for the later run.")],
+    fail_above: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Exit with 1 if the step is this much slower."),
+    ] = None,
+    limit: Limit = 6,
+    whole_trace: WholeTrace = False,
+    as_json: AsJson = False,
+) -> None:
+    """What changed per step, by layer, operator and kernel."""
+    from pyprof.analysis.diff import diff
+
+    answer = diff(*(open_run(reading, [given], whole_trace) for given in (before, after)))
+    _show("diff", answer, as_json, limit)
+    slower = 100 * (answer.facts["change"] or 0)
+    if fail_above is not None and slower > fail_above:
+        print(
+            f"failed: the step is {slower:.1f}% slower; {fail_above:g}% is allowed.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1)
+
+
+@reads_traces
+def advise(
+    reading: Reading, traces: Traces, whole_trace: WholeTrace = False, as_json: AsJson = False
+) -> None:
+    """What to change, ranked by the time per step that it could save."""
+    from pyprof.analysis.advice import advise
+
+    _show("advise", advise(open_run(reading, traces, whole_trace)), as_json)
+
+
+COMMANDS = (summary, top, steps, idle, roofline, ranks, diff, advise)

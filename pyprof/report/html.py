@@ -1,0 +1,84 @@
+"""The report as one HTML file, with its scripts, styles and chart library inside."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from pyprof.analysis.answer import plain
+from pyprof.analysis.run import Run
+from pyprof.analysis.summary import summary
+from pyprof.report import answers, units
+from pyprof.tables.atomic import atomic_file
+
+_SCRIPTS = (
+    *("format", "elements", "charts", "overview", "layers", "tables", "roofline", "timeline"),
+    *("resources", "source", "comparisons"),
+)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("pyprof.report", "page")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.filters.update(duration=units.duration, percent=units.percent)
+    return templates
+
+
+def _asset(name: str) -> str:
+    return resources.files("pyprof.report").joinpath("page").joinpath(name).read_text("utf-8")
+
+
+@cache
+def _chart_library() -> str:
+    return resources.files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
+
+
+def render(data: dict[str, Any]) -> str:
+    """``data["live"]`` makes it the page of `pyprof interactive`, which may talk to its server."""
+    is_live = "live" in data
+    names = (*_SCRIPTS, *(["live"] if is_live else []), "main")
+    scripts = [_chart_library(), "\n".join(_asset(f"{name}.js") for name in names)]
+    digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
+    # Whatever a trace's text may hold, only these two scripts can run, and nothing can be fetched.
+    policy = [
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:",
+        "script-src " + " ".join(f"'sha256-{digest}'" for digest in digests),
+        *(["connect-src 'self'"] if is_live else []),
+    ]
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            title=data["title"],
+            policy="; ".join(policy),
+            styles=_asset("styles.css"),
+            scripts=scripts,
+            data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        )
+    )
+
+
+def write_report(data: dict[str, Any], path: Path) -> None:
+    page = render(data).encode(errors="replace")
+    with atomic_file(path) as file:
+        file.write(page)
+
+
+def overview_fragment(run: Run) -> str:
+    """For a notebook, which may not run scripts."""
+    answer = summary(run)
+    return (
+        _templates()
+        .get_template("notebook.html")
+        .render(
+            **plain(answer.as_json()), scope=answers.scope_line(answer.facts), names=answers.NAMES
+        )
+    )

@@ -1,0 +1,56 @@
+function ceilings(peaks, points, [low, high]) {
+  if (!peaks?.bytes_per_s) return [];
+  const used = new Set(["float32", "float16", ...points.map((row) => row.precision)]);
+  return Object.entries(peaks.flops_per_s).filter(([precision]) => used.has(precision)).map(([precision, peak]) => ({
+    mode: "lines+text",
+    x: [low, peak / peaks.bytes_per_s, high],
+    y: [low * peaks.bytes_per_s, peak, peak],
+    text: ["", "", `${precision} ${rate(peak, "FLOP/s")}`],
+    textposition: "top left",
+    line: { color: colour("faint"), width: 1.5 },
+    hoverinfo: "skip",
+    showlegend: false,
+  }));
+}
+
+function rooflineChart(peaks, points) {
+  const longest = Math.max(...points.map((row) => row.time_ns));
+  const intensities = points.map((row) => row.intensity);
+  const span = [Math.min(...intensities, 0.2) / 2, Math.max(...intensities, 1000) * 4];
+  const groups = [["compute", "Compute-bound", "blue", "circle"], ["memory", "Memory-bound", "orange", "diamond"], [null, "Operators", "sky", "circle"]];
+  const traces = groups.map(([bound, name, tone, symbol]) => {
+    const own = points.filter((row) => row.bound === bound);
+    return {
+      mode: "markers",
+      name,
+      x: own.map((row) => row.intensity),
+      y: own.map((row) => row.flops_per_s),
+      hovertext: own.map((row) => `${label(`${row.op} ${row.shapes}`)}<br>${duration(row.time_ns)}, ${rate(row.flops_per_s, "FLOP/s")}`),
+      hoverinfo: "text",
+      marker: { color: colour(tone), symbol, opacity: 0.75, size: own.map((row) => 6 + 26 * Math.sqrt(row.time_ns / longest)) },
+    };
+  });
+  const logarithmic = (title) => ({ type: "log", dtick: 1, ...axisTitle(title) });
+  return chart("Achieved FLOP/s against arithmetic intensity", [...ceilings(peaks, points, span), ...traces], {
+    height: 440,
+    xaxis: { ...logarithmic("FLOPs per byte"), range: span.map(Math.log10), exponentformat: "none" },
+    yaxis: { ...logarithmic("FLOP/s"), exponentformat: "SI" },
+  });
+}
+
+VIEWS.set("roofline", ["Roofline", () => {
+  const { rows, peaks, notes: remarks } = DATA.roofline;
+  if (!rows.length) return emptyView("No operator's cost is known", remarks.slice(-1));
+  const points = rows.filter((row) => row.intensity > 0 && row.flops_per_s > 0);
+  const columns = [
+    text("Operator", "op"), text("Shapes", "shapes"), text("Precision", "precision"), TIME, ...RATES,
+    text("Bound", "bound"), numeric("Of peak", "peak_share", (share, row) => el("span", { title: row.diagnostic }, percent(share))),
+    numeric("To win", "winnable_ns", duration),
+  ];
+  const against = peaks ? `Ceilings are those of ${peaks.name} (${peaks.source}).` : "There are no ceilings, as the device's peaks are unknown.";
+  return [
+    heading("Roofline", points.length ? `One point per operator and shape, sized by time. ${against}` : against),
+    card("", points.length ? rooflineChart(peaks, points) : el("p", {}, "The chart needs bytes, and so dtypes, which this trace lacks."), notes(remarks)),
+    card("", table(columns, rows, { searchable: true })),
+  ];
+}]);

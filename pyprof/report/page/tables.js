@@ -1,0 +1,31 @@
+const TENSOR_CORES = numeric("Tensor Cores", "tensor_core", (used, row) =>
+  el("span", { title: row.tensor_core_reason }, used === false && row.tensor_core_eligible ? "no, but could" : yesNo(used)));
+
+VIEWS.set("operators", ["Operators", () => {
+  const { rows, notes: remarks } = DATA.operators;
+  if (!DATA.summary.attributed.op) return emptyView("There are no operators to show", remarks.slice(-1));
+  const dtypes = (listed) => [...new Set(JSON.parse(listed ?? "[]"))].join(", ") || UNKNOWN;
+  const columns = [
+    text("Operator and shapes", "name"), text("Dtypes", "input_dtypes", dtypes), TIME, SHARE, ...DIRECTIONS,
+    numeric("Calls", "calls", count), ...RATES, TENSOR_CORES,
+  ];
+  return [
+    heading("Operators", "Time in one step. Backward work is listed under its forward operator."),
+    card("", table(columns, rows, { searchable: true })),
+    notes(remarks),
+  ];
+}]);
+
+VIEWS.set("kernels", ["Kernels", () => {
+  const { rows, notes: remarks } = DATA.kernels;
+  if (!ON_GPU) return emptyView("There are no kernels to show", remarks);
+  const columns = [
+    text("Kernel", "name"), text("Category", "category"), TIME, SHARE, numeric("Calls", "calls", count), ...RATES,
+    numeric("Occupancy", "occupancy", percent), TENSOR_CORES, text("Reason", "tensor_core_reason"),
+  ];
+  return [
+    heading("Kernels", "GPU time in one step. Occupancy is the most that the launch configuration allows."),
+    card("", table(columns, rows, { searchable: true })),
+    notes(remarks),
+  ];
+}]);

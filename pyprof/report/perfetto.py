@@ -1,0 +1,192 @@
+"""The whole timeline as Chrome trace events, which Perfetto opens. Arrow puts the JSON together."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pyprof.analysis.run import Run
+from pyprof.analysis.timeline import clock_shifts
+from pyprof.tables.arrays import Array, text_array, to_numpy
+from pyprof.tables.atomic import atomic_file
+
+# Each table, the column that names its events, and their category.
+_TABLES = {
+    "ranges": ("name", "range"),
+    "ops": ("op", "op"),
+    "syncs": ("call", "sync"),
+    "kernels": ("kernel", "kernel"),
+    "copies": ("direction", "copy"),
+    "memsets": (None, "memset"),
+    "graph_replays": (None, "graph_replay"),
+}
+_LABELS = (
+    *("step", "phase", "layer", "op", "forward_op", "input_shapes", "input_dtypes", "file", "line"),
+    *("flops", "bytes", "tensor_core"),
+)
+_BATCH_ROWS = 50_000
+# A thread's or a stream's track is its number, in one of these blocks.
+_USER_RANGES, _CUDA_CALLS, _STREAMS = 1 << 28, 2 << 28, 3 << 28
+
+
+def write_perfetto(run: Run, path: Path) -> int:
+    """Returns the number of events. A name that ends in .gz is compressed."""
+    exporter = _Exporter(run)
+    with atomic_file(path) as file:
+        packed = (
+            gzip.GzipFile(fileobj=file, mode="wb", compresslevel=2)
+            if path.suffix == ".gz"
+            else None
+        )
+        with packed or nullcontext(file) as out:
+            out.write(b'{"displayTimeUnit":"ns","traceEvents":[\n')
+            for lines in exporter.lines():
+                offsets = np.frombuffer(lines.buffers()[1], np.int32, len(lines) + 1)
+                out.write(lines.buffers()[2][: int(offsets[-1])])
+            out.write(",\n".join(map(json.dumps, exporter.names())).encode() + b"\n]}\n")
+    return exporter.events
+
+
+def _json(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        texts = text_array([json.dumps(text) for text in column.dictionary.to_pylist()])
+        return texts.take(column.indices)
+    return column.cast(pa.string())
+
+
+def _joined(*parts: Any) -> pa.Array:
+    arrays = [pa.array(p).cast(pa.string()) if isinstance(p, np.ndarray) else p for p in parts]
+    return pc.binary_join_element_wise(*arrays, "")
+
+
+def _microseconds(nanoseconds: Array) -> pa.Array:
+    return _joined(nanoseconds // 1000, ".", pc.utf8_lpad(_joined(nanoseconds % 1000), 3, "0"))
+
+
+class _Exporter:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.events = 0
+        self._flows = 0
+        self._tracks: dict[tuple[int, int], str] = {}
+        self._shifts = clock_shifts(run)
+        starts = run.workers.get("start_ns", run.work.launch_ns.dropna().head(1))
+        self._shifts = self._shifts - int((np.asarray(starts, np.int64) + self._shifts).min())
+        ops = run.read("ops", ["op_id", "tid", "start_ns"])
+        self._ops = {name: ops[name].to_numpy(np.int64) for name in ops}
+
+    def lines(self) -> Iterator[pa.Array]:
+        for table, (name, category) in _TABLES.items():
+            for chunk in self._run.source.chunks(table):
+                for batch in chunk.to_batches(_BATCH_ROWS):
+                    for worker, identity in enumerate(self._run.workers.itertuples()):
+                        is_own = pc.and_(
+                            pc.equal(batch["rank"], identity.rank),
+                            pc.equal(batch["pid"], identity.pid),
+                        )
+                        if len(own := batch.filter(is_own)):
+                            yield from filter(len, self._lines(own, worker, name, category))
+
+    def _lines(
+        self, batch: pa.RecordBatch, worker: int, name: str | None, category: str
+    ) -> Iterator[pa.Array]:
+        def numbers(column: str) -> Array:
+            return to_numpy(batch[column].fill_null(0))
+
+        def times(column: str) -> Array:
+            shifted: Array = np.maximum(numbers(column) + self._shifts[worker], 0)
+            return shifted
+
+        start, columns = times("start_ns"), batch.schema.names
+        if "stream" in columns:
+            track = self._track(
+                worker, _STREAMS, numbers("device") << 20 | numbers("stream") & 0xFFFFF
+            )
+            length = numbers("duration_ns")
+        else:
+            # The user's ranges need not nest with operators, which a track insists on.
+            is_user = pc.equal(batch["kind"], "user").to_numpy(False) if category == "range" else 0
+            track = self._track(worker, _USER_RANGES * is_user, numbers("tid"))
+            length = numbers("end_ns") - numbers("start_ns")
+        labels = [
+            _joined(f'"{label}":', _json(batch[label]), ",").fill_null("")
+            for label in _LABELS
+            if label in columns
+        ]
+        title = _json(batch[name]).fill_null(f'"{category}"') if name else f'"{category}"'
+        arguments = pc.utf8_rtrim(_joined(*labels), ",")
+        yield self._slices(worker, track, start, length, category, title, arguments)
+        if "stream" in columns:
+            rows = batch["launch_ns"].is_valid().to_numpy(False)
+            calls = self._track(worker, _CUDA_CALLS, numbers("tid")[rows])
+            launch, took = times("launch_ns")[rows], numbers("launch_duration_ns")[rows]
+            yield self._slices(worker, calls, launch, took, "launch", '"launch"', "")
+            yield self._arrows(worker, "launch", (calls, launch), (track[rows], start[rows]))
+        elif category == "op":
+            wanted = numbers("forward_op_id")
+            found = np.minimum(
+                np.searchsorted(self._ops["op_id"], wanted), len(self._ops["op_id"]) - 1
+            )
+            is_node = pc.equal(batch["node"].cast(pa.string()), batch["op"].cast(pa.string()))
+            rows = is_node.fill_null(False).to_numpy(False) & batch[
+                "forward_op_id"
+            ].is_valid().to_numpy(False)
+            rows &= self._ops["op_id"][found] == wanted
+            threads = self._track(worker, 0, self._ops["tid"][found[rows]])
+            forward = (threads, self._ops["start_ns"][found[rows]] + self._shifts[worker])
+            yield self._arrows(worker, "backward", forward, (track[rows], start[rows]))
+
+    def _track(self, worker: int, block: Any, number: Array) -> Array:
+        tracks: Array = block | number & (1 << 28) - 1
+        for track in np.unique(tracks).tolist():
+            own = track & (1 << 28) - 1
+            titles = ("CPU {0}", "CPU {0} ranges", "CPU {0} launches", "GPU {1} stream {2}")
+            self._tracks[worker, track] = titles[track >> 28].format(own, own >> 20, own & 0xFFFFF)
+        return tracks
+
+    def _slices(
+        self, worker: int, track: Array, start: Array, length: Array, category: str, *texts: Any
+    ) -> pa.Array:
+        self.events += len(start)
+        return _joined(
+            *(f'{{"ph":"X","cat":"{category}","pid":{worker + 1},"tid":', track),
+            *(',"ts":', _microseconds(start), ',"dur":', _microseconds(length)),
+            *(',"name":', texts[0], ',"args":{', texts[1], "}},\n"),
+        )
+
+    def _arrows(self, worker: int, name: str, *ends: tuple[Array, Array]) -> pa.Array:
+        ids = np.arange(len(ends[0][0])) + self._flows
+        self._flows += len(ids)
+        parts: list[Any] = []
+        for phase, (track, time) in zip(('"s"', '"f","bp":"e"'), ends, strict=True):
+            parts += [
+                f'{{"ph":{phase},"cat":"{name}","name":"{name}","pid":{worker + 1},"id":',
+                ids,
+            ]
+            parts += [',"tid":', track, ',"ts":', _microseconds(time), "},\n"]
+        return _joined(*parts)
+
+    def names(self) -> Iterator[dict[str, Any]]:
+        for worker, rank in enumerate(self._run.workers["rank"]):
+            yield {
+                "ph": "M",
+                "name": "process_name",
+                "pid": worker + 1,
+                "args": {"name": f"rank {rank}"},
+            }
+        for (worker, track), name in self._tracks.items():
+            yield {
+                "ph": "M",
+                "name": "thread_name",
+                "pid": worker + 1,
+                "tid": track,
+                "args": {"name": name},
+            }

@@ -1,0 +1,129 @@
+"""Every question on every real trace, and what each trace is known to show."""
+
+import json
+from functools import cache
+
+import pytest
+from typer.testing import CliRunner
+
+import pyprof
+from pyprof.analysis.step_windows import PARTS
+from pyprof.analysis.top import GROUPINGS
+from pyprof.cli.main import app
+from tests.test_real_profiler_traces import KERNELS as PROFILER_TRACES
+from tests.test_real_profiler_traces import read
+from tests.test_real_traces import KERNELS as NSYS_TRACES
+
+FILES = [
+    *(f"{name}.sqlite" for name in NSYS_TRACES),
+    *(f"kineto-{name}.pt.trace.json.gz" for name in PROFILER_TRACES),
+    "v100-nvprof-pyprof-lm.sql",
+]
+load = cache(pyprof.load)
+
+
+def ask(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0
+    return done.stdout
+
+
+def refuse(constant):
+    raise AssertionError(f"{constant} is not JSON")
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_every_command_fits_100_columns_and_has_json(traces, file, tmp_path):
+    ask("parse", traces / file, "-o", tmp_path)
+    questions = [["summary"], ["steps"], ["idle"], ["ranks"], ["advise"], ["diff", tmp_path]]
+    questions += [
+        ["roofline", "--gpu", "H100"],
+        ["top", "--by", "shape"],
+        ["top", "--by", "kernel"],
+    ]
+    for question in questions:
+        assert max(map(len, ask(*question, tmp_path).splitlines())) <= 100
+        assert "rows" in json.loads(ask(*question, tmp_path, "--json"), parse_constant=refuse)
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_parts_add_up(traces, file):
+    trace = load(traces / file)
+    steps, summary = trace.step_times(), trace.summary()
+    parts = steps[[f"{part}_ns" for part in PARTS]]
+    assert list(parts.sum(axis=1)) == list(steps.time_ns)
+    assert (parts >= 0).all(axis=None)
+    by_section = summary.groupby("section").time_ns.sum()
+    assert by_section.pop("step") == pytest.approx(summary.attrs["step_ns"])
+    assert list(by_section) == pytest.approx([trace.top().attrs["total_ns"]] * 3)
+    measured = steps[steps.measured]
+    idle_ns = (measured.idle_ns + measured.input_wait_ns).mean()
+    assert trace.idle().time_ns.sum() == pytest.approx(idle_ns)
+
+    work_ns = trace.kernels.duration_ns.sum() + trace.graph_replays.duration_ns.sum()
+    for by in GROUPINGS:
+        rows = trace.top(by, whole_trace=True)
+        own = rows.self_ns if by == "layer" else rows.time_ns
+        assert own.sum() * rows.attrs["ranks"] == pytest.approx(work_ns)
+        assert list(rows.forward_ns + rows.backward_ns + rows.other_ns) == pytest.approx(
+            rows.time_ns
+        )
+    roofline = trace.roofline()
+    assert roofline.diagnostic[roofline.peak_share > 1].notna().all()
+
+
+def test_an_fp32_transformer_step(traces):
+    trace = load(traces / "a100-emit-nvtx-shapes-train.sqlite")
+    summary = trace.summary()
+    phases = summary[summary.section == "phase"].set_index("name").time_ns
+    assert summary.attrs["steps"] == 1
+    assert phases.idxmax() == "backward"
+    assert trace.advise().title[0] == "Turn on TF32 or mixed precision"
+    assert {"attention", "optimizer"} <= set(trace.advise().rule)
+    step_s = summary.attrs["step_ns"] / 1e9
+    expected = 1_601_905_360_896 / step_s / 19.5e12
+    assert summary.attrs["flops_utilization"]["share"] == pytest.approx(expected)
+
+
+def test_mnist_has_59_steps_with_and_without_markers(traces):
+    marked = load(traces / "a100-emit-nvtx-mnist-amp.sqlite").summary()
+    bare = load(traces / "a100-mnist-no-nvtx.sqlite").summary()
+    assert marked.attrs["steps"] == bare.attrs["steps"] == 59
+    assert bare.attrs["step_source"] == "the pattern of kernels"
+    assert marked.set_index("name").time_ns["using"] > 0
+
+
+def test_a_slow_loader(traces):
+    trace = load(traces / "kineto-v100-resnet50-2021.pt.trace.json.gz")
+    assert trace.summary().attrs["loader_share"] == pytest.approx(0.4, abs=0.03)
+    first = trace.advise().iloc[0]
+    assert first.rule == "loader"
+    assert any(f"takes {share}% of step time" in first.evidence for share in range(37, 44))
+
+
+def test_graph_replays_count_as_work(traces):
+    rows = load(traces / "a5000-cuda-graph-mamba.sqlite").top("kernel", whole_trace=True)
+    assert (rows.name[0], rows.time_ns[0]) == ("CUDA graph replay", 6_150_218_168)
+
+
+def test_two_ranks_with_their_communication(traces):
+    trace = load(traces / "h100-2proc-nccl-flash-emit-nvtx.sqlite")
+    nccl = trace.kernels[trace.kernels.kernel_name.str.startswith("nccl")]
+    ranks = trace.ranks()
+    assert list(ranks["rank"]) == [0, 1]
+    assert list(ranks.communication_ns) == list(nccl.groupby("rank").duration_ns.sum())
+
+
+def test_occupancy_agrees_with_the_profilers_estimate_for_grids_that_fill_the_gpu(traces):
+    from pyprof.cost.gpus import theoretical_occupancy
+
+    checked = 0
+    for name, capability in (("v100-conv-fwdbwd-flows", (7, 0)), ("b200-eager-inference", (10, 0))):
+        for args in (e["args"] for e in read(traces, name)[1] if e.get("cat") == "kernel"):
+            if args["blocks per SM"] >= 32 and args["est. achieved occupancy %"]:
+                threads = args["block"][0] * args["block"][1] * args["block"][2]
+                sizes = (threads, args["registers per thread"], args["shared memory"])
+                ours = 100 * theoretical_occupancy(capability, *sizes)
+                assert ours == pytest.approx(args["est. achieved occupancy %"], abs=0.51)
+                checked += 1
+    assert checked > 100
