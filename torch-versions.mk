@@ -3,7 +3,7 @@
 
 TORCH_new := torch==2.14.1 torchvision==0.29.1
 # torch 2.4 imports setuptools when it compiles.
-TORCH_old := torch==2.4.1 "numpy<2" setuptools
+TORCH_old := torch==2.4.1 setuptools
 
 .PHONY: test-torch-versions
 .PRECIOUS: .venv-torch-%/.installed

@@ -8,8 +8,10 @@ from functools import partial
 from types import FrameType, MethodType
 from typing import Any
 
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFunction
 
+from pyprof.markers import Kind
+from pyprof.nvtx_patch.frames import stack_key
 from pyprof.nvtx_patch.interception import End, intercepted, never_compiled
 from pyprof.nvtx_patch.operators import Operator
 from pyprof.nvtx_patch.patches import Patches
@@ -28,7 +30,26 @@ def install(patches: Patches, recorder: Recorder) -> None:
 
     # `Function.apply` ends in `super().apply`. Stepping in there also catches an `apply` that was
     # bound before init(), and leaves alone the method that torch.compile recognises.
-    patches.replace(_SingleLevelFunction, "apply", classmethod(intercepted(apply, begin)))
+    marked_apply: Any = classmethod(intercepted(apply, begin))
+    if inspect.ismethod(Function.apply):
+        patches.replace(_SingleLevelFunction, "apply", marked_apply)
+        return
+
+    def mark_instant(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        caller = frame.f_back
+        if (caller and caller.f_code is apply.__code__) or not recorder.is_recording():
+            return
+        label = recorder.label(Kind.OP, args[0]._forward_cls.__name__, (), stack_key(caller, None))
+        if label is not None:
+            # The node has its number already.
+            recorder.sink.push(label, recorder.mark_any_gap() - 1)
+            recorder.sink.pop()
+
+    # From torch 2.14 on, `Function.apply` is the C method itself. One that was bound earlier, as
+    # torch.compile's is, shows only when it makes its context. That is enough to pair its node.
+    patches.replace(Function, "apply", marked_apply)
+    new_context = intercepted(lambda *args, **kwargs: None, mark_instant)
+    patches.replace(BackwardCFunction, "__init__", new_context)
 
 
 def wrap(patches: Patches, recorder: Recorder, owner: object, name: str) -> None:

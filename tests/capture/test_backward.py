@@ -54,7 +54,8 @@ def test_a_custom_function_is_an_operator_and_its_backward_is_marked():
     with capturing() as sink:
         cube_bound_before_init(x).sum().backward()
     assert pairs(sink) == [("SumBackward0", "sum"), ("CubeBackward", "Cube")]
-    assert sink.op("pow").parent is sink.op("Cube")
+    # From torch 2.14 on, an `apply` that was bound earlier leaves only an instant.
+    assert sink.op("pow").parent is (sink.op("Cube") if torch.__version__ < "2.14" else None)
     square = sink.op("square")
     assert square.parent.name == "CubeBackward"
     assert [frame.function for frame in square.marker.frames] == ["backward"]

@@ -189,6 +189,7 @@ print(backend.frame_count)
 
 def test_a_region_has_its_owning_layer_and_pairs_with_its_backward(recorded):
     model, step = block_by_block("aot_eager")
+    step()
     with recorded() as run:
         step()
     forward = run.ops[run.ops.op == "CompiledFunction"]

@@ -108,6 +108,6 @@ def test_an_apex_look_alike_has_its_kernels_marked(imported_first, apex_on_path,
     ]
     assert list(found.phase) == ["forward", "backward", "optimizer"]
     assert list(found.layer[:2]) == ["Sequential.0"] * 2
-    assert cells(found.input_shapes)[2] == [[4, 4], [4, 4]]
+    assert cells(found.input_shapes[2:]) == [[[4, 4], [4, 4]]]
     assert model[0].weight.unique().tolist() == [0.5]
     assert [f for f in sys.meta_path if "pyprof" in type(f).__module__ and f not in finders] == []
