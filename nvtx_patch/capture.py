@@ -27,7 +27,6 @@ from pyprof.nvtx_patch import (
 from pyprof.nvtx_patch.embedded import EmbeddedSink
 from pyprof.nvtx_patch.interception import forget_warnings, shielded
 from pyprof.nvtx_patch.kernel_origins import KernelOrigins
-from pyprof.nvtx_patch.layer_names import LayerNames
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Recorder
 from pyprof.nvtx_patch.sink import Sink
@@ -60,11 +59,9 @@ class Capture:
         shielded(process.install, patches, recorder)
         existing = _live_instances(torch.nn.Module)
         with module_call.unpinned():
-            shielded(modules.install, patches, recorder, mode, existing)
-        names = LayerNames()
-        for module in existing:
-            shielded(names.link_children, module)
-        shielded(inductor.install, patches, recorder, mode, self._origins, names)
+            names = shielded(modules.install, patches, recorder, mode, existing)
+        if names is not None:
+            shielded(inductor.install, patches, recorder, mode, self._origins, names)
         shielded(backward.install, patches, recorder, mode)
         shielded(custom_operators.install, patches, recorder)
         shielded(data_loading.install, patches, recorder)

@@ -99,7 +99,9 @@ class _GraphRuns:
         run = _Run(origins, layers, is_backward=torch._C._current_graph_task_id() != -1)
         # Where a function was compiled, rather than a module, no module's range is open.
         root = None if origins is None or run.is_backward else layers.get(origins.owner or "")
-        end_root = root and self._recorder.begin(Kind.MODULE, root.name, _attributes(root), frame)
+        end_root = None
+        if root is not None:
+            end_root = self._recorder.begin(Kind.MODULE, root.name, _attributes(root), frame)
         self._thread.run = run
         had_mode = self._mode.leave_stack()
         torch._C._push_on_torch_function_stack(_ExternalCalls(self))

@@ -22,7 +22,7 @@ from pyprof.nvtx_patch.recorder import Attributes, Recorder
 
 def install(
     patches: Patches, recorder: Recorder, mode: OperatorMode, existing: Iterable[Module]
-) -> None:
+) -> LayerNames:
     names = LayerNames()
     for module in existing:
         names.link_children(module)
@@ -37,6 +37,7 @@ def install(
     patches.replace(Module, "__setstate__", followed_by(Module.__setstate__, names.link_children))
     calls = _ModuleCalls(recorder, mode, names)
     patches.replace(Module, "__call__", intercepted(Module.__call__, calls.begin))
+    return names
 
 
 class _Thread(threading.local):

@@ -233,8 +233,8 @@ def test_inductors_calls_get_the_layers_behind_them(build, recorded, cold_cache)
 @needs_compiler
 @needs_origins
 def test_markers_in_a_backward_graph_name_their_layer(cold_cache):
-    model, step = whole_model("inductor")
     with capturing() as sink:
+        model, step = whole_model("inductor")
         step()
     # Each layer has a product for its weight, and all but the first have one for their input.
     expected = sorted([*layers_of(model, nn.Linear)] * 2)
