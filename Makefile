@@ -5,7 +5,7 @@ NSYS_PACKAGE := nsight-compute=2026.1.0.9
 # Expanded when a recipe runs, so that it finds an nsys which the `nsys` target has just installed.
 NSYS = $$(command -v nsys || ls -d "$(CURDIR)"/.nsys/nsight-compute-*/host/target-linux-*/nsys 2>/dev/null)
 
-.PHONY: demo test lint nsys docs bench bench-large
+.PHONY: demo test lint nsys chromium docs bench bench-large
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -23,8 +23,16 @@ nsys:
 	    else echo "nsys is not on PATH, and there is no micromamba or conda to install it with." >&2; fi; \
 	fi
 
+# The report's tests drive the system's Chromium. Only root can install it unasked.
+chromium:
+	@if [ -z "$${PYPROF_CHROMIUM:-$$(command -v chromium || command -v chromium-browser || command -v google-chrome)}" ]; then \
+	    if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+	        apt-get update -qq && apt-get install -y -qq chromium >/dev/null; \
+	    else echo "The report's tests need Chromium: sudo apt-get install chromium" >&2; fi; \
+	fi
+
 demo: $(VENV)/.installed nsys
-	PYPROF_NSYS="$(NSYS)" $(BIN)/pyprof run --skip 2 examples/train_gpt.py
+	PYPROF_NSYS="$(NSYS)" $(BIN)/pyprof run --skip 2 --memory examples/train_gpt.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -32,7 +40,7 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-test: lint nsys
+test: lint nsys chromium
 	$(BIN)/pytest -n 2 --dist loadfile
 
 bench: $(VENV)/.installed nsys

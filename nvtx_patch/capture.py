@@ -27,6 +27,7 @@ from pyprof.nvtx_patch import (
 from pyprof.nvtx_patch.embedded import EmbeddedSink
 from pyprof.nvtx_patch.interception import forget_warnings, shielded
 from pyprof.nvtx_patch.kernel_origins import KernelOrigins
+from pyprof.nvtx_patch.memory import Storages
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Recorder
 from pyprof.nvtx_patch.sink import Sink
@@ -38,7 +39,7 @@ class Capture:
 
     shielded = staticmethod(shielded)
 
-    def __init__(self, sink: Sink, abandon: Callable[[], None]) -> None:
+    def __init__(self, sink: Sink, abandon: Callable[[], None], memory: bool) -> None:
         forget_warnings()
         self._sink = sink
         patches = self._patches = Patches()
@@ -46,6 +47,8 @@ class Capture:
         recorder.active = False
         self._mode = dynamo.UnguardedMode(recorder)
         self._origins = KernelOrigins()
+        self._marks_memory = memory
+        self.storages = Storages(recorder)
         self.window = Window(recorder, self._mark_calls)
         # Each part leans on torch's internals, and one that a release breaks spares the others.
         existing = _live_instances(torch.optim.Optimizer)
@@ -69,6 +72,9 @@ class Capture:
         shielded(apex.install, patches, recorder)
         shielded(threads.install, patches, mode)
         shielded(fused_inference.install, patches, mode)
+        if self._marks_memory:
+            hears_allocator = isinstance(self._sink, EmbeddedSink) and self._sink.hears_allocator
+            shielded(self.storages.install, patches, not hears_allocator)
         shielded(mode.attach)
         patches.on_undo(mode.detach)
 
@@ -77,6 +83,13 @@ class Capture:
                 patches.undo()
 
         return unmark
+
+    def mark_memory_too(self) -> None:
+        if not self._marks_memory:
+            self._marks_memory = True
+            if self._recorder.active:
+                self.window.stop_marking()
+                self.window.start_marking()
 
     def after_step_call(self) -> None:
         if not torch.compiler.is_compiling():

@@ -17,11 +17,7 @@ def install(patches: Patches, recorder: Recorder) -> None:
     def begin(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
         if not recorder.is_recording():
             return None
-        label = recorder.label(Kind.DATA, "DataLoader", _configuration(args[0]))
-        if label is None:
-            return None
-        recorder.sink.push(label, None)
-        return recorder.sink.pop
+        return recorder.begin(Kind.DATA, "DataLoader", _configuration(args[0]), frame)
 
     next_batch = intercepted(_BaseDataLoaderIter.__next__, begin)
     patches.replace(_BaseDataLoaderIter, "__next__", next_batch)

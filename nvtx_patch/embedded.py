@@ -29,7 +29,8 @@ class EmbeddedSink:
     # torch.profiler does not record which call captured a CUDA graph's node.
     links_graph_nodes = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, hears_allocator: bool) -> None:
+        self.hears_allocator = hears_allocator
         self._path = path
         self._texts: list[str] = []
         self._lock = threading.Lock()
@@ -44,8 +45,12 @@ class EmbeddedSink:
             self.give_way()
             return
         activities = set(_autograd._supported_activities())
+        # The allocator reports only to a profiler of the starting thread and autograd's.
+        threads = _ExperimentalConfig() if self.hears_allocator else _for_all_threads()
         config = torch.autograd.profiler.profile(
-            use_kineto=True, experimental_config=_for_all_threads()
+            use_kineto=True,
+            profile_memory=self.hears_allocator,
+            experimental_config=threads,
         ).config()
         _autograd._prepare_profiler(config, activities)
         # With this scope alone, torch adds none of its own operators to ours.

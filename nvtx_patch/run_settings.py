@@ -16,6 +16,7 @@ CAPTURE_RANGE = "recording"
 class RunSettings:
     skip: int = 0
     steps: int | None = None
+    memory: bool = False
     # The folder for the embedded recorder's traces; None under nsys.
     embedded_folder: str | None = None
 

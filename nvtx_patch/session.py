@@ -30,20 +30,30 @@ _recordings = itertools.count()
 _wrapped: list[tuple[Callable[[], Any], str]] = []
 
 
-def init(*, skip: int = 0, steps: int | None = None, enable_function_stack: bool = True) -> None:
+def init(
+    *,
+    skip: int = 0,
+    steps: int | None = None,
+    memory: bool = False,
+    enable_function_stack: bool = True,
+) -> None:
     """Mark operators, layers, backward nodes, optimizer steps and data loading from here on.
 
-    With ``skip`` or ``steps``, record only ``steps`` steps after the first ``skip``. It does nothing
-    when no profiler is attached, and twice is the same as once. ``enable_function_stack`` is
-    accepted for scripts written for NVIDIA's PyProf; stacks are always recorded.
+    With ``skip`` or ``steps``, record only ``steps`` steps after the first ``skip``. ``memory`` also
+    records allocations. It does nothing when no profiler is attached, and twice is the same as once.
+    ``enable_function_stack`` is accepted for NVIDIA PyProf's scripts; stacks are always recorded.
     """
     _check_window(skip, steps)
-    _start_where_wanted(None, (skip, steps) if skip or steps else None)
+    _start_where_wanted(None, (skip, steps) if skip or steps else None, memory)
 
 
 @contextmanager
 def record(
-    output: str | os.PathLike[str] | None = None, *, skip: int = 0, steps: int | None = None
+    output: str | os.PathLike[str] | None = None,
+    *,
+    skip: int = 0,
+    steps: int | None = None,
+    memory: bool = False,
 ) -> Iterator[None]:
     """Record this block alone, or ``steps`` of its steps after the first ``skip``.
 
@@ -56,7 +66,7 @@ def record(
             f"Cannot record to {output}: its folder does not exist.", "Create it first."
         )
     outer = _capture
-    has_plan = _start_where_wanted(output, (skip, steps))
+    has_plan = _start_where_wanted(output, (skip, steps), memory)
     try:
         yield
     finally:
@@ -72,6 +82,12 @@ def step() -> None:
         _capture.after_step_call()
 
 
+def note_block(tensor: Any, holds: str) -> None:
+    """Say in the memory table what a tensor's storage is for."""
+    if _capture is not None:
+        _capture.shielded(_capture.storages.note, tensor, holds)
+
+
 def _check_window(skip: int, steps: int | None) -> None:
     if skip < 0 or (steps is not None and steps < 1):
         raise UsageError(
@@ -80,17 +96,24 @@ def _check_window(skip: int, steps: int | None) -> None:
         )
 
 
-def _start_where_wanted(output: str | os.PathLike[str] | None, plan: _Plan | None) -> bool:
+def _start_where_wanted(
+    output: str | os.PathLike[str] | None, plan: _Plan | None, memory: bool
+) -> bool:
     """Whether ``plan`` was taken up. One that is in force, such as `pyprof run`'s, stays."""
     if _capture is None:
         settings = run_settings.from_environment()
-        sink = _choose_sink(settings, output)
+        memory = memory or bool(settings and settings.memory)
+        sink = _choose_sink(settings, output, memory)
         if sink is None:
             return False
         is_runs = settings is not None and bool(settings.skip or settings.steps)
-        capture = start(sink, (settings.skip, settings.steps) if settings and is_runs else plan)
+        capture = start(
+            sink, (settings.skip, settings.steps) if settings and is_runs else plan, memory
+        )
         capture.window.announces = bool(settings and settings.steps)
         return not is_runs
+    if memory:
+        _capture.shielded(_capture.mark_memory_too)
     if plan is None or _capture.window.is_planned:
         return False
     _capture.shielded(_capture.window.plan, *plan)
@@ -98,7 +121,7 @@ def _start_where_wanted(output: str | os.PathLike[str] | None, plan: _Plan | Non
 
 
 def _choose_sink(
-    settings: RunSettings | None, output: str | os.PathLike[str] | None
+    settings: RunSettings | None, output: str | os.PathLike[str] | None, memory: bool
 ) -> Sink | None:
     if settings and settings.embedded_folder:
         name = f"trace-{socket.gethostname()}-{os.getpid()}-{next(_recordings)}.json"
@@ -112,7 +135,7 @@ def _choose_sink(
     _require_torch()
     from pyprof.nvtx_patch.embedded import EmbeddedSink
 
-    return EmbeddedSink(Path(output).absolute())
+    return EmbeddedSink(Path(output).absolute(), memory)
 
 
 def _require_torch() -> None:
@@ -122,7 +145,7 @@ def _require_torch() -> None:
         )
 
 
-def start(sink: Sink, plan: _Plan | None = None) -> Capture:
+def start(sink: Sink, plan: _Plan | None = None, memory: bool = False) -> Capture:
     """Capture into ``sink``, unless a capture is running already."""
     global _capture
     if _capture is not None:
@@ -130,7 +153,7 @@ def start(sink: Sink, plan: _Plan | None = None) -> Capture:
     _require_torch()
     from pyprof.nvtx_patch.capture import Capture
 
-    capture = _capture = Capture(sink, abandon=lambda: _stop(keep=False))
+    capture = _capture = Capture(sink, lambda: _stop(keep=False), memory)
     for owner_reference, name in _wrapped:
         if (owner := owner_reference()) is not None:
             capture.wrap(owner, name)

@@ -63,9 +63,12 @@ class Window:
             unmark()
 
     def open(self) -> None:
-        self.start_marking()
         if self._range is None:
+            # What marking notes as it starts, such as the tensors that exist, belongs in the window.
+            self.stop_marking()
+            self._recorder.sink.open()
             self._range = self._start(())
+        self.start_marking()
 
     def close(self) -> None:
         self._end(self._range)

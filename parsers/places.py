@@ -66,6 +66,8 @@ class Places:
     def _site_of(self, label: Label) -> int:
         if label.role in (Role.MODULE, Role.LAYER):
             return self._sites(label)
+        if label.role is Role.OP and (layer := label.attr("layer")):  # compiled backward code
+            return self._sites(Label(Role.MODULE, str(layer), attrs=label.attrs))
         if label.frames or label.whole_stack:
             return self._sites(Label(Role.FRAMES, "", None, label.frames, label.whole_stack))
         return NONE

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 import pyprof
 from pyprof.errors import InputError, PyprofError
-from pyprof.parsers.dialects import Labeller
 from pyprof.parsers.diagnostics import Diagnostics
+from pyprof.parsers.dialects import Labeller
 from pyprof.parsers.original_dicts import read_entries
 from pyprof.report.original import COLUMNS, table_lines
 from pyprof.tables.schema import TABLES

@@ -32,7 +32,7 @@ from pyprof.parsers.raw import (
     waiting_call,
 )
 from pyprof.parsers.rows import NONE, Interner, take
-from pyprof.tables.schema import EARLIER
+from pyprof.tables.memory_kinds import EARLIER
 
 _BATCH_EVENTS = 65_536
 # Times are written in microseconds, and some writers round them.

@@ -8,7 +8,7 @@ import pandas as pd
 from pyprof.analysis.answer import Answer
 from pyprof.analysis.columns import derived, integers
 from pyprof.analysis.run import Run
-from pyprof.tables.schema import EARLIER, SAVED
+from pyprof.tables.memory_kinds import EARLIER, SAVED
 
 _CURVE_POINTS = 1500
 _KINDS_BY_PHASE = {
@@ -110,7 +110,7 @@ def _saved(events: pd.DataFrame, notes: pd.DataFrame) -> pd.Series:
 def live_at(events: pd.DataFrame, position: int) -> pd.DataFrame:
     """The blocks that are allocated once the event at ``position`` has happened."""
     past = events.iloc[: position + 1]
-    live = past[(past["bytes"] > 0) & (past.freed_at > position)].copy()
+    live: pd.DataFrame = past[(past["bytes"] > 0) & (past.freed_at > position)].copy()
     # Frees of blocks from before the trace come off their one sum.
     is_sum = live.holds == EARLIER
     live.loc[is_sum, "bytes"] -= live["bytes"].sum() - past.in_use.iloc[-1]
@@ -123,3 +123,10 @@ def _curve(events: pd.DataFrame) -> pd.DataFrame:
     by_stretch = events.in_use.groupby(stretch)
     kept = np.unique(np.concatenate([by_stretch.idxmax(), by_stretch.idxmin(), [len(events) - 1]]))
     return events.loc[kept, ["start_ns", "in_use"]]
+
+
+def use_by_operator(run: Run) -> pd.Series:
+    """The most memory in use during each operator, by its id and name."""
+    events = changes(run)
+    keys = [integers(events.op_id), events.op.astype(object).fillna("")]
+    return events.in_use.groupby(keys).max()

@@ -74,7 +74,9 @@ def _collectives(run: Run) -> pd.DataFrame:
     """One row for each collective of each worker, in every step that all workers measure."""
     work = run.measured[run.measured.is_communication]
     if not run.on_gpu:
-        work = work[~work.parent_id.isin(work.op_id) & (work.op != "wait")]
+        # Waiting for a collective is communication, but is not another collective.
+        is_wait = work.op.str.contains("wait|finalize", na=False)
+        work = work[~work.parent_id.isin(work.op_id) & ~is_wait]
 
     def size(params: str | None) -> float | None:
         stated = json.loads(params or "{}").get("bytes")

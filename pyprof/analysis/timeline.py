@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,7 @@ def _events(run: Run, worker: int, begin: int, end: int) -> pd.DataFrame:
         name = work.kernel if "kernel" in work else work.direction
         parts.append(work.assign(name=name, lane=lane, on_gpu=True))
     columns = ["name", "lane", "start_ns", "end_ns", "launch_ns", "on_gpu", "is_range", *_CONTEXT]
-    types = {**dict.fromkeys(columns, "Int64"), **dict.fromkeys(_TEXTS, object)}
+    types: dict[str, Any] = {**dict.fromkeys(columns, "Int64"), **dict.fromkeys(_TEXTS, object)}
     events = pd.concat(
         [part.reindex(columns=columns).astype(types) for part in parts], ignore_index=True
     )

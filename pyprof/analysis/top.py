@@ -17,6 +17,7 @@ from pyprof.analysis.layer_tree import as_tree, folded_names
 from pyprof.analysis.run import Run
 from pyprof.cost.gpus import theoretical_occupancy
 from pyprof.errors import UsageError
+from pyprof.parsers.nesting import nearest
 
 GROUPINGS = ("layer", "op", "shape", "kernel", "line", "range", "category")
 _NEEDS_MARKERS = "Record with `pyprof run` or pyprof.init() to get them."
@@ -41,11 +42,9 @@ def names(run: Run, work: pd.DataFrame, by: str) -> pd.Series[Any]:
     """What each row is listed under. Backward work goes under its forward operator."""
     columns: tuple[str, ...]
     name: Callable[..., str | None]
-    if by == "op":
-        columns, name = ("forward_op", "op"), lambda forward, op: forward or op
-    elif by == "shape":
-        work = work.assign(shapes=forward_shapes(run, work))
-        columns, name = ("forward_op", "op", "shapes"), _call_name
+    if by in ("op", "shape"):
+        work = forward_calls(run, work)
+        columns, name = ("op", "input_shapes")[: 1 if by == "op" else 2], _call_name
     elif by == "line":
         columns, name = ("file", "line"), place
     elif by == "kernel" and not run.on_gpu:
@@ -60,19 +59,34 @@ def shapes_text(shapes: str | None) -> str:
     return " ".join("x".join(map(str, shape)) for shape in listed if shape)
 
 
-def _call_name(forward: str | None, op: str | None, shapes: str | None) -> str | None:
-    return (forward or op) and f"{forward or op} {shapes_text(shapes)}".rstrip()
+def _call_name(op: str | None, shapes: str | None = None) -> str | None:
+    return op and f"{op} {shapes_text(shapes)}".rstrip()
 
 
-def forward_shapes(run: Run, work: pd.DataFrame) -> pd.Series[Any]:
-    """Each row's shapes, or in the backward pass those of its forward operator."""
-    ops = run.read("ops", ["op_id", "input_shapes"])
-    if ops.empty:
-        return work.input_shapes
-    row = pd.Index(integers(ops.op_id)).get_indexer(
-        pd.Index(integers(work.forward_op_id.fillna(work.op_id)))
+def forward_calls(run: Run, work: pd.DataFrame) -> pd.DataFrame:
+    """For each row, the operator and shapes under which its forward and backward work meet.
+
+    ATen launches `convolution` through `cudnn_convolution`, but the node is the outer one's.
+    """
+    if "forward calls" not in run.memo:
+        ops = run.read(
+            "ops", ["op_id", "parent_id", "forward_op_id", "op", "category", "input_shapes"]
+        )
+        ids = pd.Index(integers(ops.op_id))
+        made_node = np.zeros(len(ops) + 1, bool)
+        made_node[ids.get_indexer(pd.Index(integers(ops.forward_op_id.drop_duplicates())))] = True
+        # A checkpoint or a compiled region makes one node for much unlike work, and has no category.
+        parent = ids.get_indexer(pd.Index(integers(ops.parent_id)))
+        maker = nearest(made_node[:-1] & ops.category.notna().to_numpy(), parent)
+        run.memo["forward calls"] = ops[["op", "input_shapes"]], ids, maker
+    ops, ids, maker = run.memo["forward calls"]
+    if ops.empty:  # a lone kernels table
+        return work.assign(op=derived(work, ("forward_op", "op"), lambda made, op: made or op))
+    row = ids.get_indexer(pd.Index(integers(work.forward_op_id.fillna(work.op_id))))
+    row = np.where(maker[row] >= 0, maker[row], row)
+    return pd.DataFrame(
+        {name: ops[name].array.take(row, allow_fill=True) for name in ops}, work.index
     )
-    return pd.Series(ops.input_shapes.array.take(row, allow_fill=True), work.index)
 
 
 def amounts(work: pd.DataFrame, counts_launches: bool) -> pd.DataFrame:

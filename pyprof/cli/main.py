@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 import pyprof
-from pyprof.cli import questions
+from pyprof.cli import model, questions
+from pyprof.cli.bottleneck import bottleneck
 from pyprof.cli.doctor import doctor
 from pyprof.cli.parse import parse
 from pyprof.cli.report import export, report
@@ -25,11 +26,15 @@ _SETTINGS: dict[str, Any] = {
     "rich_markup_mode": None,
     "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
 }
+# Options that follow the script are the script's own.
+RUNS_A_SCRIPT = {"allow_interspersed_args": False}
 
 app = typer.Typer(no_args_is_help=True, **_SETTINGS)
-app.command(context_settings={"allow_interspersed_args": False})(run)
-for command in (parse, *questions.COMMANDS, report, export, doctor):
+app.command(context_settings=RUNS_A_SCRIPT)(run)
+for command in (parse, *questions.COMMANDS, report, export, *model.COMMANDS):
     app.command()(command)
+app.command(context_settings=RUNS_A_SCRIPT)(bottleneck)
+app.command()(doctor)
 
 
 def _show_version(asked: bool) -> None:
@@ -63,10 +68,10 @@ def guarded(program: Callable[[], object]) -> None:
         sys.exit(141)
 
 
-def alone(command: Callable[..., None]) -> typer.Typer:
+def alone(command: Callable[..., None], settings: dict[str, bool] | None = None) -> typer.Typer:
     """A program that is just one command."""
     program = typer.Typer(**_SETTINGS)
-    program.command(context_settings=_SETTINGS["context_settings"])(command)
+    program.command(context_settings={**_SETTINGS["context_settings"], **(settings or {})})(command)
     return program
 
 

@@ -37,6 +37,7 @@ def run(
     ] = None,
     skip: Annotated[int, typer.Option(min=0, help="Warm-up steps to leave out.")] = 0,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps to record. Default: all.")] = None,
+    memory: Annotated[bool, typer.Option("--memory", help="Record allocations too.")] = False,
     recorder: Annotated[
         Recorder, typer.Option(help="auto is nsys where it is installed.")
     ] = Recorder.AUTO,
@@ -58,12 +59,12 @@ def run(
     folder = _new_folder(output)
     arguments = ["-m", *program] if module else program
     if nsys:
-        settings = RunSettings(skip, steps)
+        settings = RunSettings(skip, steps, memory)
         recording = record_with_nsys(nsys, arguments, folder, settings, shlex.split(nsys_flags))
     else:
         print("pyprof: recording with the embedded recorder", file=sys.stderr, flush=True)
         recording = record_embedded(
-            arguments, folder, RunSettings(skip, steps, str(folder.absolute()))
+            arguments, folder, RunSettings(skip, steps, memory, str(folder.absolute()))
         )
     try:
         _report(recording, folder)

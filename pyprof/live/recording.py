@@ -49,7 +49,9 @@ def record_with_nsys(
 def record_embedded(
     python_arguments: Sequence[str], folder: Path, settings: RunSettings
 ) -> Recording:
-    exit_code = run_child([sys.executable, *python_arguments], settings.environment())
+    # Kineto would announce each start and stop on the program's standard error.
+    environment = {"KINETO_LOG_LEVEL": "6", **settings.environment()}
+    exit_code = run_child([sys.executable, *python_arguments], environment)
     return Recording(exit_code, sorted(folder.glob("trace-*.json")))
 
 

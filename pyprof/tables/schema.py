@@ -17,10 +17,6 @@ VERSION_KEY = b"pyprof.schema_version"
 TABLE_KEY = b"pyprof.table"
 
 PHASES = ("forward", "backward", "recompute", "optimizer", "data")
-# In the memory table: what was allocated before a trace began, as one sum.
-EARLIER = "allocated earlier"
-# In the memory table: a note, of no size, that autograd keeps the block at this address.
-SAVED = "saved for backward"
 RANGE_SEPARATOR = " > "
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())

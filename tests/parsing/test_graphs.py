@@ -1,4 +1,4 @@
-"""CUDA graphs recorded node by node. The input is constructed: no real trace of this kind exists here."""
+"""CUDA graphs recorded node by node. The input is constructed, for want of a real trace."""
 
 from pyprof.markers import TensorSpec
 from tests.support.exports import GEMM, POINTWISE, global_id, oddities, values

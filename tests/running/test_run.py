@@ -66,8 +66,12 @@ def test_ctrl_c_reaches_the_script_and_the_report_still_comes(tmp_path, env):
     )
     with subprocess.Popen(
         [BIN / "pyprof", "run", "-o", "out", "job.py"],
-        **{"cwd": tmp_path, "env": {**os.environ, **env}, "start_new_session": True},
-        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True},
+        cwd=tmp_path,
+        env={**os.environ, **env},
+        start_new_session=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
     ) as process:
         assert process.stdout.readline() == "ready\n"
         process.send_signal(signal.SIGINT)

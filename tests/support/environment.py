@@ -33,6 +33,14 @@ def require_nsys():
     return Path(found)
 
 
+def require_chromium():
+    names = (os.environ.get("PYPROF_CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
+    found = next(filter(None, (name and shutil.which(name) for name in names)), None)
+    if not found:
+        _missing("Chromium is not on PATH; install it, or name it in PYPROF_CHROMIUM")
+    return found
+
+
 def record(script, out, *arguments, flags=(), env=None, python=sys.executable, trace="nvtx"):
     """Run a Python script under nsys. Returns the export's path and the finished process."""
     command = [require_nsys(), "profile", "-t", trace, "-s", "none", "--cpuctxsw=none", *flags]

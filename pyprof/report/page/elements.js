@@ -37,7 +37,7 @@ const numeric = (title, key, format) => ({ title, key, format });
 const TIME = numeric("Time", "time_ns", duration);
 const SHARE = numeric("Share", "share", withBar);
 const DIRECTIONS = [numeric("Forward", "forward_ns", duration), numeric("Backward", "backward_ns", duration)];
-const RATES = [numeric("FLOP/s", "flops_per_s", rate), numeric("B/s", "bytes_per_s", rate)];
+const RATES = [numeric("FLOP/s", "flops_per_s", (value) => rate(value)), numeric("B/s", "bytes_per_s", (value) => rate(value))];
 const ROWS_A_PAGE = 100;
 
 function tableRow(columns, row) {

@@ -1,11 +1,14 @@
 const parentOf = (name) => name.slice(0, Math.max(name.lastIndexOf("."), 0));
 const lastPart = (name) => name.slice(name.lastIndexOf(".") + 1);
 
-function icicle(rows, onChoose) {
+function icicle(layers, onChoose) {
+  const tops = layers.filter((row) => row.depth === 0);
+  const totals = Object.fromEntries(["time_ns", "forward_ns", "backward_ns"].map((key) => [key, sum(tops, key)]));
+  const rows = [...layers, { name: "(all)", depth: 0, self_ns: 0, ...totals }];
   const trace = {
     type: "icicle",
     ids: rows.map((row) => label(row.name)),
-    parents: rows.map((row) => label(parentOf(row.name))),
+    parents: rows.map((row) => (row.name === "(all)" ? "" : label(parentOf(row.name) || "(all)"))),
     labels: rows.map((row) => label(lastPart(row.name))),
     values: rows.map((row) => row.self_ns),
     text: rows.map((row) => duration(row.time_ns)),
@@ -16,12 +19,12 @@ function icicle(rows, onChoose) {
     tiling: { orientation: "v", pad: 1 },
     maxdepth: 6,
     textposition: "middle center",
-    root: { color: colour("rule") },
+    leaf: { opacity: 1 },
     marker: { colors: rows.map((row) => colour(row.name.startsWith("(") ? "grey" : row.depth % 2 ? "sky" : "blue")) },
   };
-  const layout = { height: 60 + 46 * Math.min(Math.max(...rows.map((row) => row.depth)) + 1, 6), uniformtext: { minsize: 11, mode: "hide" } };
+  const layout = { height: 60 + 46 * Math.min(Math.max(...rows.map((row) => row.depth)) + 2, 6), uniformtext: { minsize: 11, mode: "hide" } };
   return chart("Time by layer", [trace], layout, (node) =>
-    node.on("plotly_click", ({ points }) => rows[points[0].customdata] && onChoose(rows[points[0].customdata].name)));
+    node.on("plotly_click", ({ points }) => layers[points[0].customdata] && onChoose(layers[points[0].customdata].name)));
 }
 
 function treeTable(rows, onChoose) {

@@ -30,11 +30,12 @@ function rooflineChart(peaks, points) {
       marker: { color: colour(tone), symbol, opacity: 0.75, size: own.map((row) => 6 + 26 * Math.sqrt(row.time_ns / longest)) },
     };
   });
-  const logarithmic = (title) => ({ type: "log", dtick: 1, ...axisTitle(title) });
+  const decades = Array.from({ length: 19 }, (_, power) => 10 ** power);
+  const logarithmic = (title) => ({ type: "log", ...axisTitle(title) });
   return chart("Achieved FLOP/s against arithmetic intensity", [...ceilings(peaks, points, span), ...traces], {
     height: 440,
-    xaxis: { ...logarithmic("FLOPs per byte"), range: span.map(Math.log10), exponentformat: "none" },
-    yaxis: { ...logarithmic("FLOP/s"), exponentformat: "SI" },
+    xaxis: { ...logarithmic("FLOPs per byte"), dtick: 1, range: span.map(Math.log10), exponentformat: "none" },
+    yaxis: { ...logarithmic("FLOP/s"), tickvals: decades, ticktext: decades.map((value) => rate(value).replace(/\.0+/, "")) },
   });
 }
 

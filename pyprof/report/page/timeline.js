@@ -169,7 +169,7 @@ VIEWS.set("timeline", ["Timeline", () => {
       ["Launched by", jump(event.launch)],
       ["Queued for", event.on_gpu && event.launch_ns < event.start_ns && duration(event.start_ns - event.launch_ns)],
       [event.phase === "backward" ? "Forward partner" : "Backward partner", jump(event.partner)],
-      ["Phase", event.phase], ["Layer", event.layer], ["Shapes", event.input_shapes],
+      ["Phase", event.phase], ["Layer", event.layer], ["Shapes", /\d/.test(event.input_shapes) && event.input_shapes],
       ["Line", event.file && placeLink(`${event.file}:${event.line}`)],
     ])));
   details.setAttribute("aria-live", "polite");

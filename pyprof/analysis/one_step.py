@@ -1,0 +1,85 @@
+"""One step of a model, operator by operator: its time, and the memory that it holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyprof.analysis.answer import Answer
+from pyprof.analysis.columns import integers
+from pyprof.analysis.memory import changes, live_at
+from pyprof.analysis.run import Run
+from pyprof.parsers.nesting import nearest
+from pyprof.tables.arrays import Array
+
+_DESCRIPTION = ["op", "layer", "stack"]
+
+
+def _outermost(ops: pd.DataFrame) -> Array:
+    """For each op_id, that of the outermost operator around it. -1 gives -1."""
+    parent = integers(ops.parent_id)
+    return nearest(parent < 0, parent)
+
+
+def _calls(ops: pd.DataFrame, step: int | None) -> pd.DataFrame:
+    """The forward pass's outermost operators, numbered as `turn` so that two steps compare."""
+    is_call = ops.parent_id.isna() & (ops.phase == "forward")
+    calls = ops[is_call if step is None else is_call & (ops.step == step).fillna(False)]
+    described = calls[_DESCRIPTION].astype(object)
+    return described.assign(turn=described.groupby(_DESCRIPTION, dropna=False).cumcount())
+
+
+def operator_times(run: Run) -> Answer:
+    """The step of median length. Its forward, backward, optimizer and remainder add up to it."""
+    steps = run.measured_steps.sort_values("time_ns")
+    step = steps.iloc[(len(steps) - 1) // 2]
+    ops = run.read("ops")
+    rows = _calls(ops, step.step)
+    own = ops[ops.parent_id.isna() & (ops.step == step.step).fillna(False)]
+    partner = _outermost(ops)[integers(own.forward_op_id)]
+    for clock, time in (("cpu", own.end_ns - own.start_ns), ("gpu", own.gpu_time_ns)):
+        rows[f"{clock}_forward_ns"] = time.astype(float)
+        rows[f"{clock}_backward_ns"] = time.groupby(partner).sum().astype(float)
+    clock = "gpu" if run.on_gpu else "cpu"
+    rows = rows.assign(
+        forward_ns=rows[f"{clock}_forward_ns"], backward_ns=rows[f"{clock}_backward_ns"]
+    )
+    time = own.gpu_time_ns if run.on_gpu else own.end_ns - own.start_ns
+    parts = {
+        "forward_ns": rows.forward_ns.sum(),
+        "backward_ns": rows.backward_ns.sum(),
+        "optimizer_ns": time[own.phase == "optimizer"].sum(),
+    }
+    facts = {"clock": clock, "step_ns": step.time_ns, **parts}
+    return Answer(rows, {**facts, "remainder_ns": step.time_ns - sum(parts.values())})
+
+
+def activations(run: Run) -> Answer:
+    """What autograd keeps when backward begins, by the operator that made it, and the step's peak.
+
+    A kept tensor that no operator of the step made, such as the batch, has the operator `input`.
+    """
+    events, ops = changes(run), run.read("ops")
+    backward = run.ranges.start_ns[run.ranges.kind == "backward"]
+    began = int(np.searchsorted(integers(events.start_ns), backward.min())) if len(backward) else 0
+    live = live_at(events, began - 1) if began else events.head(0)
+    kept = live[live.saved & ~live.holds.isin(("weight", "buffer"))]
+    by_call = kept["bytes"].groupby(_outermost(ops)[integers(kept.op_id)]).sum()
+    rows = _calls(ops, None).assign(bytes=by_call).dropna(subset="bytes")
+    if rest := kept["bytes"].sum() - rows["bytes"].sum():
+        given = pd.DataFrame(
+            [{"op": "input", "layer": None, "stack": None, "turn": 0, "bytes": rest}]
+        )
+        rows = pd.concat([given.astype(rows.dtypes), rows])
+    state = events[events.holds == "optimizer state"]
+    facts: dict[str, Any] = {
+        "location": events.location.iloc[0],
+        "peak_bytes": events.in_use.max(),
+        "activation_bytes": kept["bytes"].sum(),
+        "buffer_bytes": events["bytes"][events.holds == "buffer"].sum(),
+        "optimizer_bytes": state["bytes"].sum(),
+        "optimizer_by_layer": state.groupby("layer", observed=True)["bytes"].sum().to_dict(),
+    }
+    return Answer(rows.astype({"bytes": np.int64}), facts)

@@ -1,0 +1,57 @@
+"""`pyprof bottleneck`: a first look at a slow script."""
+
+from __future__ import annotations
+
+import platform
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyprof.errors import InputError
+
+
+def bottleneck(
+    program: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT [ARGS]...", help="What follows the script is its own."),
+    ],
+) -> None:
+    """Run a script once, and say whether Python, input, launches or compute bound it."""
+    from pyprof.analysis.run import Run
+    from pyprof.analysis.verdict import what_bounds
+    from pyprof.live.bottleneck import read_profile
+    from pyprof.live.doctor import examine
+    from pyprof.live.recording import record_embedded
+    from pyprof.nvtx_patch.run_settings import RunSettings
+    from pyprof.parsers.inputs import Inputs
+    from pyprof.report import model_text
+
+    if not Path(program[0]).is_file():
+        raise InputError(f"Not found: {program[0]}", "Name a Python script.")
+    with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
+        stats = Path(scratch, "cprofile.stats")
+        arguments = ["-m", "pyprof.live.child.cprofiled", str(stats), *program]
+        recording = record_embedded(arguments, Path(scratch), RunSettings(embedded_folder=scratch))
+        python = read_profile(stats) if stats.exists() else None
+        run = Run(Inputs([*map(str, recording.traces)]).open()) if recording.traces else None
+    found = "; ".join(
+        f"{check.part} {check.found or 'not found'}" for check in examine() if check.part != "nsys"
+    )
+    sections = {"Environment": f"Python {platform.python_version()}; {found}"}
+    lost = "The process ended too abruptly to leave any."
+    sections["Python functions"] = model_text.python_functions(python.functions) if python else lost
+    ops = run.read("ops", ["op", "cpu_self_ns", "gpu_self_ns"]) if run else None
+    none = "None ran." if python else lost
+    sections["Operators on the CPU"] = (
+        none if ops is None else model_text.operators(ops, "cpu_self_ns")
+    )
+    sections["Operators on the GPU"] = none
+    if ops is not None and ops.gpu_self_ns.any():
+        sections["Operators on the GPU"] = model_text.operators(ops, "gpu_self_ns")
+    for title, text in sections.items():
+        print(f"\n{title}\n{'-' * len(title)}\n{text}")
+    if python:
+        print(f"\n{model_text.verdict(what_bounds(run, python.running_ns))}")
+    raise typer.Exit(recording.exit_code)

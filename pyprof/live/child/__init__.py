@@ -1,0 +1,1 @@
+"""What runs in the process of the user's code. It imports torch, and never pandas."""

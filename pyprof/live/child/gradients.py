@@ -1,0 +1,94 @@
+"""Weights and their gradients: how large each is, and when in a step it is ready."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from pyprof.live.child.entry_point import Workload
+
+_TIMED_STEPS = 7
+
+
+@contextmanager
+def _on_each_gradient(model: torch.nn.Module, hook: Callable[[Any], None]) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for weight in model.parameters():
+            if weight.requires_grad:
+                hooks.enter_context(weight.register_post_accumulate_grad_hook(hook))
+        yield
+
+
+def _gradient_bytes(gradient: torch.Tensor) -> int:
+    parts = (gradient._values(), gradient._indices()) if gradient.is_sparse else (gradient,)
+    return sum(part.numel() * part.element_size() for part in parts)
+
+
+def weights(workload: Workload) -> list[dict[str, Any]]:
+    """A tied weight is listed once, and bytes that two weights share count for the first."""
+    model, gradient_bytes = workload.model, {}
+
+    def note(weight: Any) -> None:
+        gradient_bytes[id(weight)] = _gradient_bytes(weight.grad)
+
+    with _on_each_gradient(model, note):
+        workload.run_step()
+    own_bytes, covered_until = {}, 0
+    for weight in sorted(model.parameters(), key=lambda w: (w.data_ptr(), -w.numel())):
+        start = weight.data_ptr()
+        end = start + weight.numel() * weight.element_size()
+        own_bytes[id(weight)] = max(end - max(start, covered_until), 0)
+        covered_until = max(covered_until, end)
+    listed = []
+    for name, weight in model.named_parameters():
+        path, _, member = name.rpartition(".")
+        listed.append(
+            {
+                "name": name,
+                "layer": f"{type(model).__name__}.{path}".rstrip("."),
+                "bytes": own_bytes[id(weight)],
+                "gradient_bytes": gradient_bytes.get(id(weight), 0),
+                "frames": workload.origins.get((id(model.get_submodule(path)), member), []),
+            }
+        )
+    return listed
+
+
+def readiness(workload: Workload) -> dict[str, Any]:
+    """Gradients' sizes in the order in which they are ready, and when that is, for a few steps."""
+    is_cuda = workload.device.type == "cuda"
+
+    def now() -> Any:
+        if not is_cuda:
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(workload.device))
+        return event
+
+    def milliseconds(start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end) if is_cuda else 1e3 * (end - start))
+
+    ready: dict[int, tuple[int, Any]] = {}
+    forward_ends: list[Any] = []
+
+    def note(weight: Any) -> None:
+        ready[id(weight)] = (_gradient_bytes(weight.grad), now())
+
+    steps: list[dict[str, Any]] = []
+    model = workload.model
+    with (
+        _on_each_gradient(model, note),
+        model.register_forward_hook(lambda *_: forward_ends.append(now())),
+    ):
+        for _ in range(_TIMED_STEPS):
+            start = now()
+            forward_ends[:] = [start]
+            workload.run_step()
+            times = [milliseconds(start, moment) for _, moment in ready.values()]
+            steps.append({"forward_ms": milliseconds(start, forward_ends[-1]), "ready_ms": times})
+    complete = [step for step in steps if len(step["ready_ms"]) == len(ready)]
+    return {"gradient_bytes": [size for size, _ in ready.values()], "steps": complete}

@@ -1,0 +1,69 @@
+"""Measuring an entry point in a child process, and reading back what it left."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyprof.analysis.run import Run
+from pyprof.errors import InputError, PyprofError
+from pyprof.parsers.inputs import Inputs
+
+log = logging.getLogger("pyprof")
+
+
+class UserCodeError(PyprofError):
+    """The user's own code failed. The hint is its traceback."""
+
+    def __init__(self, message: str, hint: str = "", out_of_memory: bool = False) -> None:
+        super().__init__(message, hint)
+        self.out_of_memory = out_of_memory
+
+
+@dataclass(frozen=True)
+class Measurement:
+    facts: dict[str, Any]
+    traces: dict[str, Run]
+
+
+def measure(entry: Path, tasks: Collection[str], batch_size: int | None = None) -> Measurement:
+    """``tasks`` are among clock, time, memory, energy and ddp. Time and memory leave traces."""
+    if not entry.is_file():
+        raise InputError(f"Not found: {entry}", "Name a file with the three providers.")
+    with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
+        folder = Path(scratch)
+        request = {"entry": str(entry.absolute()), "folder": scratch, "batch_size": batch_size}
+        command = [sys.executable, "-m", "pyprof.live.child.measure"]
+        command.append(json.dumps({**request, "tasks": sorted(tasks)}))
+        log.info("measuring %s at batch size %s", ", ".join(sorted(tasks)), batch_size or "default")
+        log.debug("running %s", command)
+        # Cached bytecode would hide an edit made within the same second.
+        environment = {"KINETO_LOG_LEVEL": "6", **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+        code = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL).returncode
+        if not (folder / "result.json").exists():
+            was_killed = code == -getattr(signal, "SIGKILL", 9)
+            raise UserCodeError(
+                f"The process that ran {entry} died with exit code {code}.",
+                "The system most likely killed it for lack of memory." if was_killed else "",
+                was_killed,
+            )
+        facts = json.loads((folder / "result.json").read_text())
+        if failure := facts.get("failure"):
+            message = f"{failure['place'] or entry}: {failure['message']}"
+            log.error("%s\n%s", message, failure["traceback"])
+            raise UserCodeError(message, failure["traceback"], failure["out_of_memory"])
+        traces = {task: folder / f"{task}.json" for task in ("time", "memory") if task in tasks}
+        if not all(path.exists() for path in traces.values()):
+            raise UserCodeError(f"{entry}: the step ran no torch operator.", "Check the iteration.")
+        return Measurement(
+            facts, {task: Run(Inputs([str(p)]).open()) for task, p in traces.items()}
+        )

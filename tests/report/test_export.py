@@ -1,0 +1,56 @@
+"""The Perfetto export, read back."""
+
+import gzip
+import json
+from collections import defaultdict
+from decimal import Decimal
+
+import pytest
+
+from tests.analysis.test_on_real_traces import ask
+from tests.test_real_traces import KERNELS, load
+
+
+def exported(trace, tmp_path):
+    ask("export", trace, "-o", tmp_path / "out.json.gz")
+    with gzip.open(tmp_path / "out.json.gz") as file:
+        events = json.load(file, parse_float=Decimal)["traceEvents"]
+    by_kind = defaultdict(list)
+    for event in events:
+        by_kind[event["ph"], event.get("cat")].append(event)
+    return by_kind
+
+
+@pytest.mark.parametrize(
+    "name", ["a100-emit-nvtx-shapes-train", "h100-2proc-emit-nvtx-slice", "a5000-cuda-graph-mamba"]
+)
+def test_events_and_totals(traces, tmp_path, name):
+    trace, events = load(traces / f"{name}.sqlite"), exported(traces / f"{name}.sqlite", tmp_path)
+    kernels = events["X", "kernel"]
+    assert (len(kernels), 1000 * sum(event["dur"] for event in kernels)) == KERNELS[name]
+    assert len(events["X", "op"]) == len(trace.ops)
+    assert len(events["X", "graph_replay"]) == len(trace.graph_replays)
+    assert sum(event["args"].get("flops", 0) for event in kernels) == trace.kernels.flops.sum()
+    starts = {
+        (e["pid"], e["tid"], e["ts"]) for (ph, _), own in events.items() if ph == "X" for e in own
+    }
+    for arrow in ("launch", "backward"):
+        tails, heads = events["s", arrow], events["f", arrow]
+        assert [event["id"] for event in tails] == [event["id"] for event in heads]
+        assert {(e["pid"], e["tid"], e["ts"]) for e in tails + heads} <= starts
+
+
+def test_labels_and_arrows(export, tmp_path):
+    export.range(0, 9000, 'layer:"fc"\n')
+    export.range(1000, 2000, "aten::mm, seq = 0, op_id = 1")
+    export.node(10_000, 12_000, "MmBackward0", seq=0)
+    export.launch(10_500, duration=1234, tid=2)
+    events = exported(export.save(), tmp_path)
+    (kernel,), (tail,), (head,) = (
+        events["X", "kernel"],
+        events["s", "backward"],
+        events["f", "backward"],
+    )
+    assert (kernel["ts"], kernel["dur"]) == (Decimal("10.505"), Decimal("1.234"))
+    assert (kernel["args"]["layer"], kernel["args"]["forward_op"]) == ('"fc"\n', "mm")
+    assert (tail["ts"], head["ts"]) == (1, 10)
