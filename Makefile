@@ -43,9 +43,10 @@ lint: $(VENV)/.installed
 test: lint nsys chromium
 	$(BIN)/pytest -n 2 --dist loadfile
 
-bench: $(VENV)/.installed nsys
+bench: $(VENV)/.installed nsys chromium
 	PYPROF_NSYS="$(NSYS)" $(BIN)/python -m benchmarks.overhead
 	PYPROF_NSYS="$(NSYS)" $(BIN)/python -m benchmarks.parsing
+	$(BIN)/python -m benchmarks.prediction
 
 bench-large: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.parsing --large

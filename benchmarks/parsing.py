@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.traces import FOLDER, grown_emit_nvtx, grown_own_markers
 from pyprof.parsers.nsys.program import find_nsys
+from tests.support.browser import chromium
 
 BIN = Path(sys.executable).parent
 
@@ -65,6 +66,20 @@ def questions(million):
         show(f"pyprof {name}", result, f"{result[0] / parsing:.2f} of the parse (target under 1)")
 
 
+def report():
+    """On the data set that `questions` saved."""
+    page_file = FOLDER / "report.html"
+    result = measure(BIN / "pyprof", "report", FOLDER / "saved", "-o", page_file)
+    with chromium() as browser:
+        page = browser.new_page()
+        started = time.perf_counter()
+        page.goto(page_file.as_uri())
+        page.wait_for_selector(".chart svg")
+        usable = time.perf_counter() - started
+    size = page_file.stat().st_size / 1e6
+    show("pyprof report", result, f"{size:.1f} MB (target 15), drawn in {usable:.1f} s (3)")
+
+
 def scaling(million):
     small, large = parse(million), parse(grown_emit_nvtx(2750))
     show("pyprof-parse, 1M kernels", small)
@@ -75,12 +90,14 @@ def scaling(million):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="scale to 10M kernels; needs 15 GB")
+    is_large = parser.parse_args().large
     million = grown_emit_nvtx(275)
-    if parser.parse_args().large:
+    if is_large:
         scaling(million)
         return
     small_trace()
     questions(million)
+    report()
     against_nsys(find_nsys() or sys.exit("This benchmark needs nsys."), million)
 
 

@@ -52,7 +52,7 @@ class Capture:
         self.window = Window(recorder, self._mark_calls)
         # Each part leans on torch's internals, and one that a release breaks spares the others.
         existing = _live_instances(torch.optim.Optimizer)
-        shielded(optimizers.install, patches, recorder, existing, self.window.after_update)
+        shielded(optimizers.install, patches, recorder, existing, self._after_update)
         shielded(window_hooks.install, patches, self.window, sink, abandon)
         shielded(dynamo.install, patches, self._mode)
         shielded(self._origins.install, patches)
@@ -93,7 +93,12 @@ class Capture:
 
     def after_step_call(self) -> None:
         if not torch.compiler.is_compiling():
+            shielded(self.storages.after_step)
             shielded(self.window.after_step_call)
+
+    def _after_update(self, optimizer: int) -> None:
+        self.storages.after_step()
+        self.window.after_update(optimizer)
 
     def wrap(self, owner: object, name: str) -> None:
         shielded(custom_operators.wrap, self._patches, self._recorder, owner, name)
@@ -106,6 +111,7 @@ class Capture:
 
     def detach(self) -> None:
         """Undo every patch without a word to the sink. A wrapper still in use only passes calls on."""
+        self.storages.is_muted = True
         self.window.stop_marking()
         self._patches.undo()
 

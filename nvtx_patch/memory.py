@@ -18,6 +18,7 @@ from pyprof.nvtx_patch.layer_names import LayerNames
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Attributes, Recorder
 
+_OTHER = "other tensor"
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -26,11 +27,15 @@ class Storages:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self.is_muted = False
+        self._awaits_first_step = False
         self._finalizers: dict[int, weakref.finalize[Any, Any]] = {}
 
     def install(self, patches: Patches, follows_new: bool) -> None:
         """``follows_new`` is for recorders that do not hear from torch's allocator themselves."""
         patches.on_undo(self._forget)
+        patches.on_undo(lambda: self.is_muted or shielded(self._name_known))
+        self._awaits_first_step = True
         with torch._C.DisableTorchFunction():
             for tensor, attrs in _existing_tensors():
                 self.follow(tensor, attrs)
@@ -50,10 +55,22 @@ class Storages:
         finalizer = self._finalizers[id(storage)] = weakref.finalize(storage, shielded, freed)
         finalizer.atexit = False
 
-    def note(self, tensor: torch.Tensor, holds: str) -> None:
+    def after_step(self) -> None:
+        if self._awaits_first_step:
+            self._awaits_first_step = False
+            self._name_known()
+
+    def _name_known(self) -> None:
+        """Weights and optimizer state that were made while recording looked like any tensor then."""
+        with torch._C.DisableTorchFunction():
+            for tensor, ((_, holds), *owner) in _existing_tensors():
+                if holds not in (_OTHER, "gradient"):
+                    self.note(tensor, holds, tuple(owner))
+
+    def note(self, tensor: torch.Tensor, holds: str, owner: Attributes = ()) -> None:
         """Say something of a block, without changing what is allocated."""
         if (storage := _storage_of(tensor)) is not None:
-            attrs = (("location", str(storage.device)), ("bytes", 0), ("holds", holds))
+            attrs = (("location", str(storage.device)), ("bytes", 0), ("holds", holds), *owner)
             self._recorder.mark(Kind.MEMORY, attrs, storage.data_ptr())
 
     def _mark_free(self, key: int, attrs: Attributes, address: int) -> None:
@@ -61,6 +78,7 @@ class Storages:
         self._recorder.mark(Kind.MEMORY, attrs, address)
 
     def _forget(self) -> None:
+        self._awaits_first_step = False
         while self._finalizers:
             self._finalizers.popitem()[1].detach()
 
@@ -101,7 +119,7 @@ def _existing_tensors() -> Iterator[tuple[Any, Attributes]]:
         for weight, state in getattr(optimizer, "state", {}).items():
             for tensor in tree_leaves(state):
                 yield tensor, (("holds", "optimizer state"), *owners.get(id(weight), ()))
-    yield from ((tensor, (("holds", "other tensor"),)) for tensor in tensors)
+    yield from ((tensor, (("holds", _OTHER),)) for tensor in tensors)
 
 
 class _NewTensors(TorchDispatchMode):

@@ -71,9 +71,9 @@ class Window:
         self.start_marking()
 
     def close(self) -> None:
+        self.stop_marking()
         self._end(self._range)
         self._range = None
-        self.stop_marking()
 
     def _start(self, attrs: tuple[tuple[str, Any], ...]) -> Any:
         label = self._recorder.label(Kind.WINDOW, "", attrs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyprof import cost
 from pyprof.parsers.labels import Label, Role
-from pyprof.parsers.nesting import nearest, sum_upwards
+from pyprof.parsers.nesting import nearest, of_descendants, sum_upwards
 from pyprof.parsers.rows import NONE, Array, Interner, Rows, combinations, map_distinct, padded
 
 # Families whose time is matrix multiplication, whatever helpers they call.
@@ -83,8 +83,10 @@ def find_cost_owners(price: Rows, parent: Array, launches: Array, kernels: Array
     known &= launched | ~price["only_if_launched"]
     families_inside = np.where(
         price["python_level"],
-        _or_of_descendants(price["family_bit"] * (known & price["python_level"]), parent),
-        _or_of_descendants(price["family_bit"] * known, parent),
+        of_descendants(
+            np.bitwise_or, price["family_bit"] * (known & price["python_level"]), parent
+        ),
+        of_descendants(np.bitwise_or, price["family_bit"] * known, parent),
     )
     wanted = np.where(price["only_if_launched"], -1, price["family_bit"])
     keeps = known & ((families_inside & wanted == 0) | (kernels > 0))
@@ -94,17 +96,6 @@ def find_cost_owners(price: Rows, parent: Array, launches: Array, kernels: Array
     free = np.flatnonzero(is_free & ~launched & (owner == NONE))
     owner[free] = free
     return owner
-
-
-def _or_of_descendants(bits: Array, parent: Array) -> Array:
-    found = np.zeros(len(bits), np.int64)
-    rows = np.flatnonzero(bits)
-    bits = bits[rows]
-    while len(rows):
-        rows = parent[rows]
-        bits, rows = bits[rows != NONE], rows[rows != NONE]
-        np.bitwise_or.at(found, rows, bits)
-    return found
 
 
 def share_among_kernels(group: Array, price: Rows, duration: Array, multiplies: Array) -> Rows:

@@ -48,7 +48,8 @@ class Inputs:
         ):
             raise UsageError(
                 "Saved tables have their steps and Tensor Core verdicts already.",
-                "Give --step-range and --kernel-rules when you parse the trace itself.",
+                "For --step-range and --kernel-rules, name the trace file itself. `pyprof run` leaves "
+                "it beside its tables.",
             )
 
     @property
@@ -70,7 +71,11 @@ class Inputs:
     def stream(self, tables: Collection[str], progress: Progress = no_progress) -> Iterator[Chunk]:
         """The chunks of these tables and of the small ones."""
         if self._is_one_trace():
-            yield from parse_file(self.paths[0], self._options_for(self.paths[0], tables), progress)
+            options, filled = self._options_for(self.paths[0], tables), set()
+            for name, chunk in parse_file(self.paths[0], options, progress):
+                filled.update([name] * bool(len(chunk)))
+                yield name, chunk
+            self.options.selection.refuse_if_empty(filled)
             return
         source = self.open(progress, tables)
         for name in dict.fromkeys((*tables, *SMALL_TABLES)):
@@ -88,7 +93,7 @@ class Inputs:
             return InMemory(self.stream(tables, progress))
         saved = [part for folder in self._saved for part in dataset.listed_parts(folder)]
         if not self._traces:
-            return dataset.Parts(saved, self.options.selection)
+            return self._checked(dataset.Parts(saved, self.options.selection))
         # A cluster's workers must see the folder, and do not share our /tmp.
         scratch = Path(tempfile.mkdtemp(prefix=".pyprof-", dir="." if self.scheduler else None))
         try:
@@ -98,6 +103,11 @@ class Inputs:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
         weakref.finalize(parts, shutil.rmtree, scratch.absolute(), ignore_errors=True)
+        return self._checked(parts)
+
+    def _checked(self, parts: dataset.Parts) -> dataset.Parts:
+        filled = {name for name in SMALL_TABLES if any(map(len, parts.chunks(name)))}
+        self.options.selection.refuse_if_empty(filled)
         return parts
 
     def save(self, folder: Path, progress: Progress = no_progress) -> dataset.Parts:
@@ -112,8 +122,9 @@ class Inputs:
         except InputError:
             dataset.discard_if_unused(folder)
             raise
+        saved = self._checked(dataset.Parts([(folder, part) for part in parts]))
         dataset.publish(folder, parts)
-        return dataset.Parts(dataset.listed_parts(folder))
+        return saved
 
     def _parse_into(
         self, folder: Path, tables: Collection[str], progress: Progress, keeps_all: bool

@@ -110,11 +110,17 @@ def nearest(wanted: Array, parent: Array) -> Array:
 
 def sum_upwards(values: Array, parent: Array) -> Array:
     """Each row's value plus those of all its descendants."""
-    total = values.copy()
+    total: Array = values + of_descendants(np.add, values, parent)
+    return total
+
+
+def of_descendants(combine: np.ufunc, values: Array, parent: Array) -> Array:
+    """For each row, its descendants' values combined. Zero must be ``combine``'s identity."""
+    total = np.zeros_like(values)
     rows = np.flatnonzero(values)
     amounts = values[rows]
     while len(rows):
         rows = parent[rows]
         amounts, rows = amounts[rows != NONE], rows[rows != NONE]
-        np.add.at(total, rows, amounts)
+        combine.at(total, rows, amounts)
     return total

@@ -68,6 +68,7 @@ def find_steps(raw: RawTrace, survey: Survey, step_range: str | None = None) -> 
     rows = concat([empty(RANGE_LAYOUT), *blocks])
     rows["end"] = np.minimum(rows["end"], survey.end)
     rows = take(rows, np.lexsort((-rows["end"], rows["start"])))
+    rows["learns"] = _hold_numbered_operators(raw, rows)
     if step_range and not any(_is_named(label, step_range) for label in raw.labels):
         names = sorted({label.name[:40] for label in raw.labels if label.role is Role.USER})
         raise UsageError(
@@ -90,6 +91,21 @@ def find_steps(raw: RawTrace, survey: Survey, step_range: str | None = None) -> 
             kind = "training" if pattern.trains else None
             found[key] = steps_of(pattern.start, pattern.end, kind, "the pattern of kernels")
     return {key: steps for key, steps in found.items() if len(steps.start)}
+
+
+def _hold_numbered_operators(raw: RawTrace, rows: Rows) -> Array:
+    """Whether each of these module calls runs in grad mode. They are ordered by start."""
+    role = per_label(raw.labels, lambda label: label.role, np.int8)
+    learns = np.zeros(count(rows), bool)
+    calls = np.flatnonzero(role[rows["label"]] == Role.MODULE)
+    for block in raw.ranges.scan("start", "thread", "label", "seq") if len(calls) else ():
+        ops = take(block, (block["seq"] != NONE) & (role[block["label"]] == Role.OP))
+        for thread in np.unique(rows["thread"][calls]):
+            own = calls[rows["thread"][calls] == thread]
+            starts = np.sort(ops["start"][ops["thread"] == thread])
+            first, last = (np.searchsorted(starts, rows[edge][own]) for edge in ("start", "end"))
+            learns[own] |= last > first
+    return learns
 
 
 def _is_named(label: Label, pattern: str | None) -> bool:
@@ -143,7 +159,38 @@ class _Evidence:
         else:
             ends = self._role(Role.BACKWARD)["end"]
             training = self._ending_at(ends, "training", "backward calls")
-        return training + self._inference_steps(int(ends.max(initial=-OPEN)), kind)
+        trailing = self._inference_steps(int(ends.max(initial=-OPEN)), kind)
+        return self._with_evaluation_apart(training) + trailing
+
+    def _with_evaluation_apart(self, training: Steps) -> Steps:
+        """Model calls without grad mode, ahead of a step's own, are inference steps.
+
+        That is unless most steps have them, as when a model generates what it then learns from.
+        """
+        calls = self._role(Role.MODULE)
+        step = training.number(calls["start"])
+        first_learning = np.full(len(training.start) + 1, OPEN)
+        np.minimum.at(first_learning, step[calls["learns"]], calls["start"][calls["learns"]])
+        learning_from = np.where(step == NONE, OPEN, first_learning[step])
+        evaluates = (calls["start"] < learning_from) & (learning_from != OPEN)
+        if not 0 < len(np.unique(step[evaluates])) <= len(training.start) / 2:
+            return training
+        begins = self._beginnings(calls)
+        resumes = np.flatnonzero(evaluates[:-1] & ~evaluates[1:]) + 1
+        start = training.start.copy()
+        start[step[resumes]] = begins[resumes]
+        following = begins[np.flatnonzero(evaluates) + 1]
+        inference = steps_of(begins[evaluates], following, "inference", "model calls")
+        both = Steps(start, training.end, training.kinds, training.sources) + inference
+        order = np.argsort(both.start, kind="stable")
+        kinds, sources = ([listed[i] for i in order] for listed in (both.kinds, both.sources))
+        return Steps(both.start[order], both.end[order], kinds, list(map(str, sources)))
+
+    def _beginnings(self, calls: Rows) -> Array:
+        """For each model call, the start of the wait for its batch, or else its own."""
+        waits = self._role(Role.DATA)["start"]
+        wait = padded(waits, -OPEN)[np.searchsorted(waits, calls["start"]) - 1]
+        return np.where(wait > np.append(-OPEN, calls["end"][:-1]), wait, calls["start"])
 
     def _ending_at(self, ends: Array, kind: str, source: str) -> Steps:
         if not len(ends):
@@ -189,11 +236,7 @@ class _Evidence:
         if count(backward) or not (count(calls) or (is_whole_trace and count(waits) > 1)):
             return steps_of(np.empty(0, int), np.empty(0, int), kind, "")
         if count(calls):
-            wait = padded(waits["start"], -OPEN)[
-                np.searchsorted(waits["start"], calls["start"]) - 1
-            ]
-            previous_end = np.append(-OPEN, calls["end"][:-1])
-            start, source = np.where(wait > previous_end, wait, calls["start"]), "model calls"
+            start, source = np.maximum(self._beginnings(calls), after), "model calls"
         else:
             start, source = waits["start"], "loader batches"
         spans = {"start": start, "end": np.append(start[1:], self._process.end)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -20,6 +21,7 @@ from pyprof.analysis.run import Run
 from pyprof.analysis.steps import steps
 from pyprof.analysis.summary import summary
 from pyprof.analysis.top import top
+from pyprof.errors import UsageError
 from pyprof.parsers.inputs import Inputs, combined
 from pyprof.parsers.pipeline import Options
 from pyprof.tables.frames import Tables
@@ -94,6 +96,8 @@ class Trace(Tables):
 
     def diff(self, after: Trace, *, whole_trace: bool = False) -> pd.DataFrame:
         """What changed from this run to ``after``."""
+        if not isinstance(after, Trace):
+            raise UsageError("diff compares two Traces.", "Pass pyprof.load(path).")
         return diff(self._runs[whole_trace], after._runs[whole_trace]).frame()
 
     def memory_at_peak(self) -> pd.DataFrame:
@@ -113,10 +117,10 @@ class Trace(Tables):
 def load(
     path: _Path | Iterable[_Path],
     *,
-    steps: Iterable[int] | None = None,
+    steps: int | Iterable[int] | None = None,
     time: tuple[float | None, float | None] | None = None,
-    devices: Iterable[int] | None = None,
-    ranks: Iterable[int] | None = None,
+    devices: int | Iterable[int] | None = None,
+    ranks: int | Iterable[int] | None = None,
     step_range: str | None = None,
     kernel_rules: Iterable[_Path] = (),
     scheduler: str | None = None,
@@ -131,6 +135,8 @@ def load(
     Raises :class:`pyprof.PyprofError` if any input cannot be read.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else path
+    if time is not None and not (isinstance(time, tuple | list) and len(time) == 2):
+        raise UsageError(f"Cannot select by time={time!r}.", "Give two limits, as in (2, 3.5).")
     selection = Selection(_kept(steps), time, _kept(devices), _kept(ranks))
     rules = tuple(map(Path, kernel_rules))
     options = Options(step_range=step_range, kernel_rules=rules, selection=selection)
@@ -141,5 +147,12 @@ def load(
     return Trace(source)
 
 
-def _kept(numbers: Iterable[int] | None) -> tuple[int, ...] | None:
-    return None if numbers is None else tuple(numbers)
+def _kept(numbers: int | Iterable[int] | None) -> tuple[int, ...] | None:
+    if numbers is None:
+        return None
+    try:
+        return tuple(map(operator.index, numbers if isinstance(numbers, Iterable) else [numbers]))
+    except TypeError:
+        raise UsageError(
+            f"Cannot select by {numbers!r}.", "Give whole numbers, as in 3 or range(3, 8)."
+        ) from None

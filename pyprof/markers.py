@@ -51,7 +51,7 @@ class Kind(enum.Enum):
     # A range around what the program asked to record. attrs: graph, for a CUDA graph's capture.
     WINDOW = "window"
     # An instant at which a storage is made or freed. Payload: its address. attrs: location; bytes,
-    # negative for a free; and for one that existed before, what it holds and its layer and name.
+    # negative for a free and 0 for a mere note; and if known, what it holds, its layer and name.
     MEMORY = "memory"
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import pyprof
-from pyprof.errors import InputError
+from pyprof.errors import InputError, UsageError
 from pyprof.tables.schema import TABLES
 from tests.support.commands import BIN, run, succeed
 from tests.support.exports import Export, values
@@ -98,7 +98,6 @@ def test_a_folder_of_other_files_is_not_written_into(ranks):
     [
         (["--steps", "0,2", "--ranks", "2-9"], {(2, 0), (2, 2)}),
         (["--time", "0.5:1.5", "--devices", "0"], {(1, 1), (2, 1), (10, 1)}),
-        (["--devices", "1"], set()),
     ],
 )
 def test_selections(ranks, tmp_path, options, kept):
@@ -107,6 +106,15 @@ def test_selections(ranks, tmp_path, options, kept):
         succeed("pyprof-parse", source, *options, "-o", tmp_path / "k.parquet")
         kernels = pyprof.load(tmp_path / "k.parquet").kernels
         assert set(zip(kernels["rank"], kernels.step, strict=True)) == kept
+
+
+@pytest.mark.parametrize("chosen", ["steps", "devices", "ranks"])
+def test_a_selection_that_matches_nothing_is_refused(ranks, chosen):
+    for source in (ranks, ranks / "job_rank1.sqlite"):
+        with pytest.raises(UsageError, match=f"none of the chosen {chosen}"):
+            pyprof.load(source, **{chosen: 7})
+        with pytest.raises(UsageError, match="whole numbers"):
+            pyprof.load(source, **{chosen: "0-1"})
 
 
 def wait_for(condition):

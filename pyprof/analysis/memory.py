@@ -71,7 +71,7 @@ def changes(run: Run) -> pd.DataFrame:
 
 def _counted(events: pd.DataFrame) -> pd.DataFrame:
     """Adds ``freed_at``, the position of an allocation's free, and whether autograd ``saved`` it."""
-    notes = events[events.holds == SAVED]
+    notes = events[events["bytes"] == 0]
     events = events[events["bytes"] != 0].reset_index(drop=True)
     address, size = integers(events.address), integers(events["bytes"])
     order = np.argsort(address, kind="stable")
@@ -92,19 +92,28 @@ def _counted(events: pd.DataFrame) -> pd.DataFrame:
     freed_at = np.full(len(events), len(events))
     freed_at[opener] = position[later[closes]]
     events = events.assign(bytes=size, freed_at=freed_at)[counts].reset_index(drop=True)
+    events = _with_notes(events, notes)
     kind = derived(
         events, ("holds", "phase"), lambda holds, p: holds or _KINDS_BY_PHASE.get(p, "other")
     )
-    return events.assign(in_use=events["bytes"].cumsum(), kind=kind, saved=_saved(events, notes))
+    return events.assign(in_use=events["bytes"].cumsum(), kind=kind)
 
 
-def _saved(events: pd.DataFrame, notes: pd.DataFrame) -> pd.Series:
+def _with_notes(events: pd.DataFrame, notes: pd.DataFrame) -> pd.DataFrame:
+    """A note is about the block that was last allocated at its address."""
     keys = {"address": np.int64, "start_ns": np.int64}
     made = events[(events["bytes"] > 0) & events.address.notna()][[*keys]].astype(keys)
-    found = pd.merge_asof(
-        notes[[*keys]].dropna().astype(keys), made.reset_index(), on="start_ns", by="address"
+    notes = notes.dropna(subset="address").astype(keys)
+    found = pd.merge_asof(notes, made.reset_index(), on="start_ns", by="address").dropna(
+        subset="index"
     )
-    return pd.Series(events.index.isin(found["index"]), events.index)
+    found = found.set_axis(found["index"].astype(int))
+    named = found[found.holds != SAVED]
+    named = named[~named.index.duplicated()]
+    events = events.astype({"holds": object, "layer": object})
+    for column in ("holds", "layer"):
+        events.loc[named.index, column] = named[column].astype(object)
+    return events.assign(saved=events.index.isin(found.index[found.holds == SAVED]))
 
 
 def live_at(events: pd.DataFrame, position: int) -> pd.DataFrame:

@@ -207,14 +207,15 @@ class Run:
     def notes(self) -> list[str]:
         notes = []
         if not self.on_gpu:
-            notes.append("The trace has no GPU work, so these are CPU times.")
+            notes.append("There is no GPU work here, so these are CPU times.")
         if self.processes.empty:
             notes.append(
-                "A single table lacks copies, waits and hardware. Save with `-o FOLDER/` to keep all."
+                "A single table lacks copies, waits for data and hardware, so those count as idle or "
+                "are unknown. Pass the trace, or save it with `-o FOLDER/`."
             )
         if not self.has_steps and not self.whole_trace:
             notes.append(
-                "No steps were found, so the whole trace counts as one. Name the range of one step "
+                "No whole step was found, so all counts as one. Name the range of one step "
                 "with --step-range, or call pyprof.step() in the loop."
             )
         outside = 1 - self.measured.time_ns.sum() / max(self.work.time_ns.sum(), 1)

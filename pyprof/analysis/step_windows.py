@@ -45,6 +45,9 @@ def _listed_steps(run: Run) -> pd.DataFrame:
         return run.of_workers("steps").astype({"kind": object, "source": object})
     launches = run.work.groupby(["worker", "step"]).launch_ns
     spans = launches.agg(start_ns="min", end_ns="max").reset_index()
+    # The time between two steps' launches belongs to the later one, as it does in a whole trace.
+    spans["end_ns"] += 1
+    spans["start_ns"] = spans.groupby("worker").end_ns.shift().fillna(spans.start_ns)
     return spans.assign(kind=None, source="the table's step column")
 
 

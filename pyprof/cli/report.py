@@ -13,7 +13,11 @@ from pyprof.cli.questions import BandwidthGbs, PeakTflops, RecordedOn, WholeTrac
 from pyprof.errors import UsageError
 
 
-def _refuse_to_replace_input(output: Path, reading: Reading, given: list[str]) -> None:
+def _check_output(
+    output: Path, endings: tuple[str, ...], reading: Reading, given: list[str]
+) -> None:
+    if not output.name.lower().endswith(endings):
+        raise UsageError(f"Cannot write {output}.", f"Its name must end in {' or '.join(endings)}.")
     if output.resolve() in {path.resolve() for path in reading.inputs(given).paths}:
         raise UsageError(f"{output} is one of the traces.", "Give -o another name.")
 
@@ -40,7 +44,7 @@ def report(
     from pyprof.report.html import write_report
     from pyprof.report.report_data import report_data
 
-    _refuse_to_replace_input(output, reading, [*traces, *filter(None, [baseline])])
+    _check_output(output, (".html", ".htm"), reading, [*traces, *filter(None, [baseline])])
     data = report_data(
         open_run(reading, traces, whole_trace),
         Path(traces[0]).absolute().name + (f" and {len(traces) - 1} more" if traces[1:] else ""),
@@ -63,6 +67,6 @@ def export(
     """Write the whole timeline, with layers and lines, for Perfetto."""
     from pyprof.report.perfetto import write_perfetto
 
-    _refuse_to_replace_input(output, reading, traces)
+    _check_output(output, (".json", ".json.gz"), reading, traces)
     events = write_perfetto(open_run(reading, traces), output)
     print(f"Wrote {events:,} events to {output}.", file=sys.stderr)

@@ -76,7 +76,8 @@ class ParseOutcome:
             )
             found += f", {units.duration(total)} of GPU time. Attributed: {', '.join(shares)}."
         else:
-            found += f", {self._rows['operators']:,} operators." if self._rows["operators"] else "."
+            operators = self._rows.get("ops", self._rows["operators"])
+            found += f", {operators:,} operators." if operators else "."
         if total and not self._attributed_ns["layer"]:
             found += " Call pyprof.init() in the script to get layers, lines and dtypes."
         return "\n".join([paragraph(found), *self._notes()])

@@ -188,7 +188,8 @@ RANGES = Table(
 MEMORY = Table(
     "memory",
     "One row per allocation or free, ordered by time, where the trace has them. Tensors that "
-    "existed when recording began appear as allocations at that moment.",
+    "existed when recording began appear as allocations at that moment. A row of no size only says "
+    "what the block at its address holds.",
     (
         *_THREAD,
         _time("start_ns", "When it happened"),
@@ -198,7 +199,7 @@ MEMORY = Table(
         ),
         Column("address", "int", "The block's address"),
         Column("bytes", "int", "Its size, negative for a free", "B"),
-        Column("holds", "text", "For what existed before: `weight`, `gradient` and so on"),
+        Column("holds", "text", "Where it is known: `weight`, `gradient` and so on"),
         Column("name", "text", "For a weight or what belongs to one, its name in the model"),
         *_CONTEXT,
     ),

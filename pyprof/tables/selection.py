@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from pyprof.errors import UsageError
 from pyprof.tables import schema
 from pyprof.tables.arrays import Array, from_numpy, is_valid, to_numpy
 
@@ -37,6 +38,17 @@ class Selection:
         if self.seconds and "start_ns" in table.column_names and name != schema.PROCESSES.name:
             keep &= self._in_window(name, table, origin_ns)
         return table.filter(from_numpy(keep))
+
+    def refuse_if_empty(self, filled_tables: set[str]) -> None:
+        """Otherwise a run without the chosen GPU would pass for one that ran on the CPU."""
+        for option, table, listing in (
+            ("ranks", schema.PROCESSES, "`pyprof ranks` lists them"),
+            ("devices", schema.DEVICES, "The `devices` table lists them"),
+            ("steps", schema.STEPS, "`pyprof steps` lists them"),
+        ):
+            is_cut = option == "steps" and self.seconds
+            if getattr(self, option) is not None and table.name not in filled_tables and not is_cut:
+                raise UsageError(f"The trace has none of the chosen {option}.", f"{listing}.")
 
     def _in_window(self, name: str, table: pa.Table, origin_ns: int) -> Array:
         """GPU work goes by its launch, as it does for steps. A step must lie wholly inside."""

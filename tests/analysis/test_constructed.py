@@ -52,8 +52,8 @@ class Loop:
         self.export.copy(start * US, duration * US, call, 2**20)
         self._mark("op", "to", self.gpu + 1 - self.cpu, line)
 
-    def load(self, took, line=2):
-        self._mark("data", "DataLoader", took, line, attrs={"num_workers": 0})
+    def load(self, took, line=2, workers=0):
+        self._mark("data", "DataLoader", took, line, attrs={"num_workers": workers})
 
     def end_step(self):
         self.export.marker(self.cpu * US, None, "step", pid=self.pid)
@@ -93,7 +93,7 @@ def test_busy_time_is_a_union_and_only_uncovered_communication_is_exposed(export
     assert (step.time_ns, step.compute_ns, step.communication_ns, step.idle_ns) == (100, 80, 20, 0)
     assert (rank.communication_ns, rank.overlapped_ns, rank.exposed_ns) == (30, 10, 20)
     assert step.source == "the whole trace"
-    assert "No steps were found" in trace.summary().attrs["notes"][0]
+    assert "No whole step was found" in trace.summary().attrs["notes"][0]
 
 
 def test_a_step_ends_when_the_gpu_is_done_and_odd_steps_are_marked(export):
@@ -184,6 +184,12 @@ def test_each_fault_gets_its_own_finding_alone(export, rule):
     assert list(zip(advice.rule, advice.place, strict=True)) == [(rule, "/p/train.py:9")]
     assert 0 < advice.saving_ns[0] < advice.attrs["step_ns"]
     assert rule != "misalignment" or "1001 to 1008" in advice.change[0]
+
+
+def test_waiting_only_as_epochs_begin_asks_for_persistent_workers(export):
+    waits = iter([10, 10, 10, 50_000] * 2)
+    trace = looped(export, lambda loop: (loop.load(next(waits), workers=2), healthy(loop)), steps=8)
+    assert "persistent_workers=True" in trace.advise().change[0]
 
 
 def test_a_healthy_loop_gets_no_advice(export):

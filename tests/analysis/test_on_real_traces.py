@@ -127,3 +127,10 @@ def test_occupancy_agrees_with_the_profilers_estimate_for_grids_that_fill_the_gp
                 assert ours == pytest.approx(args["est. achieved occupancy %"], abs=0.51)
                 checked += 1
     assert checked > 100
+
+
+def test_a_lone_kernels_table_keeps_the_time_between_steps(traces, tmp_path):
+    trace = traces / "a100-emit-nvtx-mnist-amp.sqlite"
+    ask("parse", trace, "-o", tmp_path / "k.parquet")
+    alone, whole = (load(path).step_times().time_ns[2:] for path in (tmp_path / "k.parquet", trace))
+    assert alone.sum() == pytest.approx(whole.sum(), rel=0.001)

@@ -64,3 +64,19 @@ def test_a_range_that_the_user_names(export):
     assert values(export.load(step_range="Batch *").kernels.step) == [0, 1, 2, None]
     with pytest.raises(UsageError, match="Batch 0"):
         export.load(step_range="iteration")
+
+
+@pytest.mark.parametrize(
+    ("calls", "kinds"), [("TTEETT", "ttiitt"), ("ETTT", "ittt"), ("ETETET", "ttt")]
+)
+def test_evaluation_between_epochs_is_not_part_of_a_training_step(export, calls, kinds):
+    for position, call in enumerate(calls):
+        start = 100 * position
+        export.marker(start, start + 5, "data")
+        model_call(export, start + 10)
+        export.marker(start + 12, start + 18, "op", "linear", seq=position if call == "T" else None)
+        if call == "T":
+            update(export, start + 50)
+    trace = export.load()
+    assert "".join(kind[0] for kind in trace.steps.kind) == kinds
+    assert values(trace.kernels.step) == [n * len(kinds) // len(calls) for n in range(len(calls))]

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from tests.analysis.test_on_real_traces import ask
+from tests.support.commands import run
 from tests.test_real_traces import KERNELS, load
 
 
@@ -54,3 +55,11 @@ def test_labels_and_arrows(export, tmp_path):
     assert (kernel["ts"], kernel["dur"]) == (Decimal("10.505"), Decimal("1.234"))
     assert (kernel["args"]["layer"], kernel["args"]["forward_op"]) == ('"fc"\n', "mm")
     assert (tail["ts"], head["ts"]) == (1, 10)
+
+
+@pytest.mark.parametrize("command", ["report", "export"])
+def test_a_mistyped_output_does_not_replace_a_script(export, tmp_path, command):
+    export.launch(10)
+    (tmp_path / "train.py").write_text("pass")
+    assert run("pyprof", command, export.save(), "-o", tmp_path / "train.py").returncode == 2
+    assert (tmp_path / "train.py").read_text() == "pass"

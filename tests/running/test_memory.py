@@ -40,6 +40,18 @@ def test_what_is_live_at_the_peak(tmp_path, recorder):
     assert live["bytes"].sum() == live.attrs["peak_bytes"]
 
 
+def test_weights_made_while_recording_are_named(tmp_path):
+    with pyprof.record(tmp_path / "trace.json", memory=True):
+        model = torch.nn.Sequential(torch.nn.Linear(512, 512, bias=False))
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(1, 512)).sum().backward()
+        optimizer.step()
+        torch.empty(100 * MIB, dtype=torch.uint8)
+    live = pyprof.load(tmp_path / "trace.json").memory_at_peak().query("layer == 'Sequential.0'")
+    sizes = dict(zip(live.kind, live["bytes"] // MIB, strict=True))
+    assert sizes == {"weight": 1, "gradient or workspace": 1, "optimizer state": 2}
+
+
 def test_torch_profilers_own_memory_events(tmp_path):
     with torch.profiler.profile(profile_memory=True) as profile:
         first = torch.empty(MIB, dtype=torch.uint8)

@@ -12,8 +12,6 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 import pyprof
-from pyprof.markers import Kind
-from tests.capture.memory_sink import capturing
 from tests.stacks.tables import cells, distinct, layers_of
 from tests.support.commands import succeed
 from tests.support.environment import ROOT
@@ -232,14 +230,14 @@ def test_inductors_calls_get_the_layers_behind_them(build, recorded, cold_cache)
 
 @needs_compiler
 @needs_origins
-def test_markers_in_a_backward_graph_name_their_layer(cold_cache):
-    with capturing() as sink:
+def test_calls_in_a_backward_graph_get_their_layer(recorded, cold_cache):
+    with recorded() as run:
         model, step = whole_model("inductor")
         step()
     # Each layer has a product for its weight, and all but the first have one for their input.
     expected = sorted([*layers_of(model, nn.Linear)] * 2)
     expected.remove("Net.blocks.0.up")
-    assert sorted(event.marker.attrs["layer"] for event in sink.of(Kind.OP, "mm")) == expected
+    assert sorted(run.ops[run.ops.op == "mm"].layer) == expected
 
 
 @needs_compiler

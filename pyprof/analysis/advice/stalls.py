@@ -29,8 +29,15 @@ def starved_loader(run: Run) -> Finding | None:
     if waits.empty or spent < NOTABLE_SHARE * run.step_ns:
         return None
     loaders = run.batch_waits.assign(time_ns=run.batch_waits.end_ns - run.batch_waits.start_ns)
-    workers = json.loads(heaviest(loaders, "params") or "{}").get("num_workers")
-    if workers:
+    settings = json.loads(heaviest(loaders, "params") or "{}")
+    workers = settings.get("num_workers")
+    by_step = run.measured_steps.input_wait_ns
+    is_in_bursts = by_step.nlargest(max(len(by_step) // 4, 1)).sum() > 0.8 * by_step.sum()
+    if workers and is_in_bursts and not settings.get("persistent_workers"):
+        change = (
+            "Most waiting is in a few steps, as when workers start: set persistent_workers=True."
+        )
+    elif workers:
         change = f"Raise num_workers above {workers}, or make the data set's __getitem__ cheaper."
     elif workers == 0:
         change = "Set num_workers=4 or more, with persistent_workers=True and pin_memory=True."
