@@ -45,7 +45,7 @@ class UserRanges:
         self._label = ranges["label"][self._nest.order]
         # Every range open at a moment is on this chain from the one that started last.
         self._open_at_start = padded(previous_reaching(self._nest.end, self._nest.start + 1))
-        self._changes = np.unique(np.concatenate([self._nest.start, self._nest.end]))
+        self._changes = np.sort(np.concatenate([self._nest.start, self._nest.end]))
 
     def paths_at(self, thread: Array, caller: Array, time: Array) -> Array:
         """The ranges open on the calling thread, if that is another, and then on the thread."""

@@ -30,7 +30,9 @@ class Intervals:
         return Intervals.union(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def __sub__(self, other: Intervals) -> Intervals:
-        edges = np.unique(np.concatenate([self.start, self.end, other.start, other.end]))
+        if not len(self.start) or not len(other.start):
+            return self
+        edges = np.sort(np.concatenate([self.start, self.end, other.start, other.end]))
         first, last = edges[:-1], edges[1:]
         kept = (self.covered(first, last) > 0) & (other.covered(first, last) == 0)
         return Intervals.union(first[kept], last[kept])

@@ -148,7 +148,7 @@ def unfused_attention(run: Run) -> Finding | None:
     between = forward[is_attention[stretch] & ~is_gemm]
     if between.empty:
         return None
-    partners = np.unique(integers(between.op_id.dropna()))
+    partners = integers(between.op_id.dropna())
     backward = work[np.isin(integers(work.forward_op_id), partners)]
     spent = time_per_step(run, between) + time_per_step(run, backward)
     return Finding(
