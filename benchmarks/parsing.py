@@ -70,14 +70,17 @@ def report():
     """On the data set that `questions` saved."""
     page_file = FOLDER / "report.html"
     result = measure(BIN / "pyprof", "report", FOLDER / "saved", "-o", page_file)
+    loads = []
     with chromium() as browser:
-        page = browser.new_page()
-        started = time.perf_counter()
-        page.goto(page_file.as_uri())
-        page.wait_for_selector(".chart svg")
-        usable = time.perf_counter() - started
+        for _ in range(3):
+            page = browser.new_page()
+            started = time.perf_counter()
+            page.goto(page_file.as_uri())
+            page.wait_for_selector(".chart svg")
+            loads.append(f"{time.perf_counter() - started:.1f}")
+            page.close()
     size = page_file.stat().st_size / 1e6
-    show("pyprof report", result, f"{size:.1f} MB (target 15), drawn in {usable:.1f} s (3)")
+    show("pyprof report", result, f"{size:.1f} MB (target 15), drawn in {', '.join(loads)} s (3)")
 
 
 def scaling(million):

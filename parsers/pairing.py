@@ -17,7 +17,7 @@ _UNSEEN_NODES = 16
 _UNSEEN_NODES_AT_PYTHON_LEVEL = 256
 
 # Earlier pieces' operators that a node can still be paired with.
-MAKERS_KEPT = 500_000
+MAKERS_KEPT = 200_000
 
 # `scope` is the start of the enclosing node, or NONE. A marker that is not `able` makes no node;
 # it only shows how far the counter had come.

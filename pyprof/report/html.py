@@ -45,7 +45,8 @@ def render(data: dict[str, Any]) -> str:
     """``data["live"]`` makes it the page of `pyprof interactive`, which may talk to its server."""
     is_live = "live" in data
     names = (*_SCRIPTS, *(["live"] if is_live else []), "main")
-    scripts = [_chart_library(), "\n".join(_asset(f"{name}.js") for name in names)]
+    # The library takes seconds to start on a slow machine, so the text and tables go first.
+    scripts = ["\n".join(_asset(f"{name}.js") for name in names), _chart_library()]
     digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
     # Whatever a trace's text may hold, only these two scripts can run, and nothing can be fetched.
     policy = [

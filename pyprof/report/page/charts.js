@@ -1,5 +1,8 @@
 // Plotly, in the page's theme.
 
+// The library is the page's last script.
+const libraryLoaded = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
+
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 /** Plotly reads tags in its labels, so a trace's text goes to it as entities. */
@@ -20,7 +23,7 @@ function chart(description, traces, { height = 280, xaxis, yaxis, ...layout } = 
     yaxis: { ...axis, ...yaxis },
     ...layout,
   };
-  queueMicrotask(async () => {
+  libraryLoaded.then(async () => {
     if (!node.isConnected) return;
     await Plotly.newPlot(node, traces, themed, { displayModeBar: false, responsive: true });
     onDrawn?.(node);
