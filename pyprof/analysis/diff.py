@@ -22,6 +22,9 @@ def diff(before: Run, after: Run) -> Answer:
             "Record both on a GPU.",
         )
     old, new = _per_step(before), _per_step(after)
+    # What a trace does not name is unknown there, and must not read as having taken no time.
+    one_sided = sorted(set(old.index.unique("by")) ^ set(new.index.unique("by")))
+    old, new = (run.drop(one_sided, level="by", errors="ignore") for run in (old, new))
     rows = pd.DataFrame({"before_ns": old["mean"], "after_ns": new["mean"]}).fillna(0)
     rows["change_ns"] = rows.after_ns - rows.before_ns
     rows["change"] = rows.change_ns / rows.before_ns.where(rows.before_ns > 0)
@@ -35,6 +38,9 @@ def diff(before: Run, after: Run) -> Answer:
     notes = list(dict.fromkeys(before.notes + after.notes))
     if not has_noise:
         notes.append("Noise cannot be told from one step. Record several in each run.")
+    notes += [f"Only one run names its {by}s, so they are not compared." for by in one_sided]
+    if before.measured_steps.input_wait_ns.any() != after.measured_steps.input_wait_ns.any():
+        notes.append("A trace that does not mark its data loader counts that wait as other idle.")
     if before.has_steps != after.has_steps:
         notes.append(
             "Only one run has steps, so one of its steps is set against the other's whole."

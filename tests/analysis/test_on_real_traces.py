@@ -134,3 +134,11 @@ def test_a_lone_kernels_table_keeps_the_time_between_steps(traces, tmp_path):
     ask("parse", trace, "-o", tmp_path / "k.parquet")
     alone, whole = (load(path).step_times().time_ns[2:] for path in (tmp_path / "k.parquet", trace))
     assert alone.sum() == pytest.approx(whole.sum(), rel=0.001)
+
+
+def test_diff_leaves_out_what_only_one_run_names(traces):
+    bare, marked = (traces / f"a100-{n}.sqlite" for n in ("mnist-no-nvtx", "emit-nvtx-mnist-amp"))
+    assert set(load(bare).diff(load(marked)).by) == {"step", "part", "kernel"}
+    printed = ask("diff", marked, bare)
+    assert "Only one run names its ops" in printed
+    assert "does not mark its data loader" in printed

@@ -39,7 +39,7 @@ VIEWS.set("diff", ["Diff", () => {
     const columns = [
       text(title, "name", by === "part" ? (key) => PART_TITLES.get(key) : undefined),
       numeric("Before", "before_ns", duration), numeric("After", "after_ns", duration),
-      numeric("Change", "change_ns", change), numeric("Relative", "change", signed(percent)), numeric("Noise", "noise_ns", duration),
+      numeric("Change", "change_ns", change), numeric("Relative", "change", (share) => (share >= 9 ? `${count(Math.round(share + 1))}×` : signed(percent)(share))), numeric("Noise", "noise_ns", duration),
     ];
     return own.length > 0 && card(`By ${title.toLowerCase()}`, table(columns, own, { searchable: own.length > 12 }));
   });

@@ -13,7 +13,8 @@ function el(tag, attributes = {}, ...children) {
 }
 
 const card = (title, ...children) => el("section.card", {}, title && el("h2", {}, title), ...children);
-const notes = (texts) => texts.filter(Boolean).map((text) => el("p.note", {}, text));
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", {}, part) : part));
+const notes = (texts) => texts.filter(Boolean).map((text) => el("p.note", {}, withCode(text)));
 const link = (text, onclick) => el("button.link", { type: "button", onclick }, text);
 const heading = (title, subtitle) => el("div", {}, el("h1", {}, title), el("p.faint", {}, subtitle));
 const emptyView = (title, reasons) => [el("section.card.empty", {}, el("h2", {}, title), notes(reasons))];

@@ -5,7 +5,7 @@ function finding(row) {
   return el("li", {},
     el("strong", {}, row.title), el("span.saving", {}, saving),
     el("p.faint", {}, row.evidence, row.place && [" Mostly at ", placeLink(row.place), "."]),
-    el("p", {}, row.change));
+    el("p", {}, withCode(row.change)));
 }
 
 function headlineFigures(summary, section) {
@@ -17,7 +17,7 @@ function headlineFigures(summary, section) {
       summary.measured_steps > 1 && `median ${duration(summary.median_step_ns)}`),
     figure(ON_GPU ? "GPU computing" : "In operators", percent(shareOf("step", "compute")), "of wall time"),
     ON_GPU && figure("On Tensor Cores", percent(shareOf("tensor_cores", "using")),
-      `${percent(shareOf("tensor_cores", "eligible_not_using"))} more could be`),
+      `${percent(shareOf("tensor_cores", "eligible_not_using"))} eligible, not using`),
     ON_GPU && figure("Model FLOPs utilization", used ? percent(used.share) : "unknown",
       used ? `of the ${used.precision} peak` : "see the notes below"),
     figure("Attributed to operators", percent(op), `layers ${percent(layer)}, lines ${percent(line)}`));

@@ -41,7 +41,7 @@ VIEWS.set("memory", ["Memory", () => {
   const amounts = [text("Kind", "kind"), numeric("Size", "bytes", size), SHARE];
   const where = [during.op && `in ${during.op}`, during.layer && `of ${during.layer}`, during.phase && `(${during.phase})`].filter(Boolean);
   return [
-    heading(`Memory peaks at ${size(peak)} on ${location}.`, where.length > 0 && `That is ${where.join(" ")}.`),
+    heading(`Memory peaks at ${size(peak)} on ${location}.`, where.length > 0 && `The peak is reached ${where.join(" ")}.`),
     card("In use over time",
       chart("Memory in use over time", [use, top], { showlegend: false, xaxis: axisTitle("ms"), yaxis: { ...axisTitle("MiB"), rangemode: "tozero" } }),
       notes(remarks)),
