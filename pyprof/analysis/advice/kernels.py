@@ -89,18 +89,18 @@ def misalignment(run: Run) -> Finding | None:
         matrix = matrix[flags(matrix.tensor_core) | (matrix.precision == "float16") | is_16_bit]
     forward = matrix[matrix.phase != "backward"]
     forward = forward.assign(
-        pad=derived(forward, ("op", "input_shapes", "input_dtypes"), _misaligned)
+        padding=derived(forward, ("op", "input_shapes", "input_dtypes"), _misaligned)
     )
-    forward = forward[forward.pad.notna()]
+    forward = forward[forward.padding.notna()]
     hit = matrix.op_id.isin(forward.op_id) | matrix.forward_op_id.isin(forward.op_id)
-    padding = heaviest(forward, "pad")
+    padding = heaviest(forward, "padding")
     if padding is None and run.on_gpu:
         hit = matrix.kernel_name.str.contains(r"f16\w*_align[124]\b", na=False)
     rows = matrix[flags(hit)]
     spent = time_per_step(run, rows)
     if rows.empty or (not run.on_gpu and run.per_step(work.time_ns.sum()) * NOTABLE_SHARE > spent):
         return None
-    worst = forward[forward.pad == padding] if padding else rows
+    worst = forward[forward.padding == padding] if padding else rows
     layer = heaviest(worst, "layer")
     return Finding(
         "misalignment",
