@@ -29,10 +29,9 @@ def batch_sizes(path):
 
 def test_a_block_with_steps_marked_by_hand(tmp_path):
     model = nn.Sequential(nn.Linear(2, 2))
-    plain_call = nn.Module.__call__
     with pyprof.record(tmp_path / "t.json", skip=2, steps=2), torch.no_grad():
         for size in range(1, 7):
-            assert (nn.Module.__call__ is plain_call) == (size not in (3, 4))
+            assert torch._C._len_torch_function_stack() == (size in (3, 4))
             model(torch.ones(size, 2))
             model(torch.ones(size, 2))
             pyprof.step()
