@@ -1,6 +1,7 @@
 """Parsing and answering, as ratios to peers in the same run: python -m benchmarks.parsing"""
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.traces import FOLDER, grown_emit_nvtx, grown_own_markers
+from benchmarks.traces import FOLDER, ROOT, grown_emit_nvtx, grown_own_markers
 from pyprof.parsers.nsys.program import find_nsys
 from tests.support.browser import chromium
 
@@ -49,8 +50,9 @@ def against_nsys(nsys, million):
 
 
 def small_trace():
-    peer = measure(sys.executable, "-c", "import pandas, pyarrow", repeats=7)
-    ours = parse(grown_emit_nvtx(3), repeats=7)
+    trace, importing = grown_emit_nvtx(3), (sys.executable, "-c", "import pandas, pyarrow")
+    turns = [(measure(*importing), parse(trace)) for _ in range(11)]
+    peer, ours = map(min, zip(*turns, strict=True))
     show("import pandas, pyarrow", peer)
     show("pyprof-parse, 11k kernels", ours, f"{ours[0] / peer[0]:.2f}x as long (target 2x)")
 
@@ -94,6 +96,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="scale to 10M kernels; needs 15 GB")
     is_large = parser.parse_args().large
+    # An install compiles a package, as it did pandas; a checkout may have no bytecode.
+    for folder in ("pyprof", "parsers"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
     million = grown_emit_nvtx(275)
     if is_large:
         scaling(million)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -75,9 +77,17 @@ def alone(command: Callable[..., None], settings: dict[str, bool] | None = None)
     return program
 
 
+def _collect_less() -> None:
+    """On a small trace, searching the imported modules for garbage takes a tenth of the run."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_less()
     guarded(app)
 
 
 def parse_main() -> None:
+    _collect_less()
     guarded(alone(parse))
