@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -29,6 +29,7 @@ _ENGINE_ENTRY = "_engine_run_backward"
 _ACCUMULATE_GRAD_NUMBER = 2**64 - 1
 
 _current_graph_task = torch._C._current_graph_task_id
+_current_node = torch._C._current_autograd_node
 
 
 def install(patches: Patches, recorder: Recorder, mode: OperatorMode) -> None:
@@ -119,7 +120,8 @@ class _NodeRanges:
     def __init__(self, recorder: Recorder, create_graph: bool) -> None:
         self._recorder = recorder
         self._create_graph = create_graph
-        self._handles: dict[_NodeHook, Any] = {}
+        self._handles: dict[_NodeHook, list[Any]] = {}
+        self._labels: dict[type, Any] = {}
         self._open_by_thread: dict[int, Any] = {}
         self._graph_task: int | None = None
 
@@ -127,34 +129,32 @@ class _NodeRanges:
         with torch._C.DisableTorchFunction():
             roots = {out.grad_fn if torch.is_tensor(out) else out.node for out in outputs}
         seen = {None, *roots}
-        nodes = [root for root in roots if root is not None]
-        label_of = cache(partial(self._recorder.label, Kind.NODE))
-        handles, before_node = self._handles, self._before_node
+        nodes: list[Any] = [root for root in roots if root is not None]
+        root_hook, hook = _NodeHook(self._before_root), _NodeHook(self._before_node)
+        self._handles[root_hook] = [root.register_prehook(root_hook) for root in nodes]
+        handles = self._handles[hook] = []
         for node in nodes:  # it grows as we go
-            number = node._sequence_nr()
-            payload = None if number == _ACCUMULATE_GRAD_NUMBER else number
-            action = self._before_root if node in roots else before_node
-            hook = _NodeHook(action, label_of(node.name()), payload)
-            handles[hook] = node.register_prehook(hook)
             for successor, _ in node.next_functions:
                 if successor not in seen:
                     seen.add(successor)
                     nodes.append(successor)
+                    handles.append(successor.register_prehook(hook))
 
     def finish(self) -> None:
-        for hook, handle in self._handles.items():
-            if isinstance(handle, dict):
-                del handle[hook]
-            else:
-                handle.remove()
+        for hook, handles in self._handles.items():
+            for handle in handles:
+                if isinstance(handle, dict):
+                    del handle[hook]
+                else:
+                    handle.remove()
         self._handles.clear()
         self._end_ranges()
 
     @never_compiled
-    def _before_root(self, label: Any, payload: int | None, gradients: Any) -> None:
+    def _before_root(self, gradients: Any) -> None:
         if self._graph_task is None:
             shielded(self._adopt_graph_task)
-        self._before_node(label, payload, gradients)
+        self._before_node(gradients)
 
     def _adopt_graph_task(self) -> None:
         self._graph_task = _current_graph_task()
@@ -162,25 +162,39 @@ class _NodeRanges:
         engine.queue_callback(partial(shielded, self._end_ranges))
 
     @never_compiled
-    def _before_node(self, label: Any, payload: int | None, gradients: Any) -> None:
+    def _before_node(self, gradients: Any) -> None:
         compiler_callback = set_compiler_callback(None)
         try:
             # A parameter's node is shared with nested and concurrent backward calls.
             if _current_graph_task() != self._graph_task:
                 return
-            recorder, thread = self._recorder, get_ident()
+            recorder, thread, node = self._recorder, get_ident(), _current_node()
+            label = self._labels.get(type(node))
+            if label is None:
+                label = self._label(node)
+            number = node._sequence_nr()
             next_number = recorder.mark_any_gap() if self._create_graph else None
             started = self._open_by_thread.pop(thread, None)
             if started is not None:
                 recorder.sink.end(started)
             if label is not None:
+                payload = None if number == _ACCUMULATE_GRAD_NUMBER else number
                 self._open_by_thread[thread] = recorder.sink.start(label, payload)
             if next_number is not None:
                 recorder.mark(Kind.GAP, payload=next_number)
         except Exception as fault:
             report_fault(fault)
         finally:
-            set_compiler_callback(compiler_callback)
+            if compiler_callback is not None:
+                set_compiler_callback(compiler_callback)
+
+    def _label(self, node: Any) -> Any:
+        name = node.name()
+        label = self._recorder.label(Kind.NODE, name)
+        # Nodes that torch has no class for share one, `CppFunction`, and go by their names.
+        if name.rpartition("::")[2] == type(node).__name__:
+            self._labels[type(node)] = label
+        return label
 
     def _end_ranges(self) -> None:
         while self._open_by_thread:

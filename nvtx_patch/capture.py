@@ -52,7 +52,7 @@ class Capture:
         self.window = Window(recorder, self._mark_calls)
         # Each part leans on torch's internals, and one that a release breaks spares the others.
         existing = _live_instances(torch.optim.Optimizer)
-        shielded(optimizers.install, patches, recorder, existing, self._after_update)
+        shielded(optimizers.install, patches, recorder, self._mode, existing, self._after_update)
         shielded(window_hooks.install, patches, self.window, sink, abandon)
         shielded(dynamo.install, patches, self._mode)
         shielded(self._origins.install, patches)

@@ -20,9 +20,11 @@ from pyprof.nvtx_patch.interception import (
     shielded,
 )
 from pyprof.nvtx_patch.operators import Operator, is_permanent, operator_of
+from pyprof.nvtx_patch.optimizer_chores import reads_step_count
 from pyprof.nvtx_patch.recorder import Recorder
 
 _ATTENTION = torch.nn.functional.multi_head_attention_forward
+_ITEM = torch._C.TensorBase.item
 
 
 class OperatorMode(TorchFunctionMode):
@@ -52,13 +54,15 @@ class OperatorMode(TorchFunctionMode):
         if kwargs is None:
             kwargs = {}
         compiler_callback = set_compiler_callback(None)
+        end = None
         try:
-            end = self._recorder.begin_operator(operator, sys._getframe(), args, kwargs)
+            if func is not _ITEM or not reads_step_count(sys._getframe(1), args[0]):
+                end = self._recorder.begin_operator(operator, sys._getframe(), args, kwargs)
         except Exception as fault:
-            end = None
             report_fault(fault)
         finally:
-            set_compiler_callback(compiler_callback)
+            if compiler_callback is not None:
+                set_compiler_callback(compiler_callback)
         if end is None:
             return func(*args, **kwargs)
         try:
@@ -67,13 +71,13 @@ class OperatorMode(TorchFunctionMode):
                     return body(*args, **kwargs)
             return func(*args, **kwargs)
         finally:
-            compiler_callback = set_compiler_callback(None)
-            try:
-                end()
-            except Exception as fault:
-                report_fault(fault)
-            finally:
-                set_compiler_callback(compiler_callback)
+            if compiler_callback is not None:
+                shielded(end)
+            else:
+                try:
+                    end()
+                except Exception as fault:
+                    report_fault(fault)
 
     def attach(self) -> bool:
         """Join this thread's stack. False if the mode was on it already.

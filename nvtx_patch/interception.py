@@ -73,7 +73,8 @@ def shielded(action: Callable[..., _Result], *args: Any) -> _Result | None:
         report_fault(fault)
         return None
     finally:
-        set_compiler_callback(compiler_callback)
+        if compiler_callback is not None:
+            set_compiler_callback(compiler_callback)
 
 
 def intercepted(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:

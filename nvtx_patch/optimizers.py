@@ -17,7 +17,9 @@ from torch.optim import Optimizer
 
 from pyprof.markers import Kind
 from pyprof.nvtx_patch.decorators import patch_inside_decorator
+from pyprof.nvtx_patch.dynamo import UnguardedMode
 from pyprof.nvtx_patch.interception import Begin, End, followed_by, intercepted
+from pyprof.nvtx_patch.optimizer_chores import is_torchs, only_drops_gradients
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Attributes, Recorder
 
@@ -25,11 +27,12 @@ from pyprof.nvtx_patch.recorder import Attributes, Recorder
 def install(
     patches: Patches,
     recorder: Recorder,
+    mode: UnguardedMode,
     existing: Iterable[Optimizer],
     after_update: Callable[[int], None],
 ) -> None:
     """``after_update`` is told each optimizer's ordinal as it finishes a step, recording or not."""
-    ranges = _OptimizerRanges(recorder, after_update)
+    ranges = _OptimizerRanges(recorder, mode, after_update)
     patches.on_undo(ranges.retire)
 
     def patch(owner: object, name: str, begin: Begin) -> None:
@@ -37,10 +40,14 @@ def install(
             patches.replace(owner, name, intercepted(getattr(owner, name), begin))
 
     def patch_class_of(optimizer: Optimizer) -> None:
-        for action in ("step", "zero_grad"):
-            owner = next(kind for kind in type(optimizer).__mro__ if action in vars(kind))
-            if ranges.is_in_use and inspect.isfunction(vars(owner)[action]):
-                patch(owner, action, partial(ranges.begin_for_argument, action, 0))
+        for name in ("step", "zero_grad", "_init_group"):
+            owner = next((kind for kind in type(optimizer).__mro__ if name in vars(kind)), None)
+            if not (ranges.is_in_use and owner and inspect.isfunction(method := vars(owner)[name])):
+                continue
+            if name != "step" and is_torchs(method):
+                patch(owner, name, ranges.begin_zero_grad if name == "zero_grad" else ranges.gather)
+            elif name != "_init_group":
+                patch(owner, name, partial(ranges.begin_for_argument, name, 0))
 
     for optimizer in existing:
         patch_class_of(optimizer)
@@ -68,13 +75,17 @@ class _Thread(threading.local):
 
 
 class _OptimizerRanges:
-    def __init__(self, recorder: Recorder, after_update: Callable[[int], None]) -> None:
+    def __init__(
+        self, recorder: Recorder, mode: UnguardedMode, after_update: Callable[[int], None]
+    ) -> None:
         self.is_in_use = True
         self._recorder = recorder
+        self._mode = mode
         self._after_update = after_update
         self._thread = _Thread()
         self._ordinals: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._unused_ordinals = itertools.count()
+        self._ordinals_that_stepped: set[int] = set()
 
     def retire(self) -> None:
         self.is_in_use = False
@@ -92,6 +103,31 @@ class _OptimizerRanges:
 
     def begin_step_of(self, reference: Callable[[], Any], frame: FrameType, *_: Any) -> End | None:
         return self.begin_for_argument("step", 0, frame, (reference(),), {})
+
+    def begin_zero_grad(
+        self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> End | None:
+        end_range = self.begin_for_argument("zero_grad", 0, frame, args, kwargs)
+        if end_range is None or not only_drops_gradients(args, kwargs):
+            return end_range
+        return self._without_mode(end_range)
+
+    def gather(self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
+        """``_init_group`` lists gradients and state. In the first step it also fills the state."""
+        has_state = self._ordinals.get(args[0]) in self._ordinals_that_stepped
+        return self._without_mode(None) if has_state else None
+
+    def _without_mode(self, end_range: End | None) -> End | None:
+        if not (self._recorder.is_recording() and self._mode.leave_stack()):
+            return end_range
+
+        def end() -> None:
+            if self._recorder.active:
+                self._mode.attach()
+            if end_range is not None:
+                end_range()
+
+        return end
 
     def begin_named(self, action: str, name: str, frame: FrameType, *_: Any) -> End | None:
         return self._begin(action, name, None, frame)
@@ -119,4 +155,5 @@ class _OptimizerRanges:
         if end_range is not None:
             end_range()
         if updated is not None:
+            self._ordinals_that_stepped.add(updated)
             self._after_update(updated)

@@ -142,6 +142,22 @@ def compile_an_optimizer_step():
 
 
 @scenario
+def compile_a_whole_step_with_optimizer_state():
+    backend, model = CountingBackend(), nn.Linear(2, 2)
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+
+    def step():
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    compiled = torch.compile(step, backend=backend)
+    for take_step in (compiled, compiled, step, compiled):
+        take_step()
+    return model.weight, backend.graph_sizes
+
+
+@scenario
 def compile_backward_too():
     torch._dynamo.reset()
     model = Net()

@@ -35,6 +35,35 @@ def test_optimizers_from_before_and_after_init_are_marked_and_numbered():
     assert sink.op("_foreach_addcdiv_").parent.name == "Adam"
 
 
+def test_an_optimizers_work_is_marked_and_its_bookkeeping_is_not():
+    weight = parameter()
+    with capturing() as sink:
+        optimizer = torch.optim.Adam([weight], foreach=True)
+        optimizer.step()
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+        optimizer.zero_grad()
+        weight.sum().item()
+    names = sink.names(Kind.OP)
+    assert names.count("zeros_like") == 2  # Adam's two moments, made in its first step
+    assert names.count("_foreach_addcdiv_") == 2
+    assert sink.op("_foreach_zero_").parent.marker.attrs["action"] == "zero_grad"
+    assert sink.op("item").parent is None
+    assert weight.grad is None
+
+
+def test_operators_are_marked_after_an_optimizer_raises():
+    weight = parameter()
+    with capturing() as sink:
+        optimizer = torch.optim.Adam([weight])
+        optimizer.step()
+        weight.grad = weight.grad.to_sparse()
+        with pytest.raises(RuntimeError, match="sparse"):
+            optimizer.step()
+        weight.cos()
+    assert sink.op("cos").parent is None
+
+
 def test_a_subclass_with_a_closure_takes_one_step():
     class Delegating(torch.optim.SGD):
         def step(self, closure):
