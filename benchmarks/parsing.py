@@ -76,6 +76,7 @@ def report():
     with chromium() as browser:
         for _ in range(3):
             page = browser.new_page()
+            page.wait_for_timeout(3000)  # the browser is still busy with its own new window
             started = time.perf_counter()
             page.goto(page_file.as_uri())
             page.wait_for_selector(".chart svg")
