@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from pyprof.parsers.raw import CALL_LAYOUT, RawTrace, Work
 from pyprof.parsers.rows import NONE, Array, Rows, concat, empty, factorize, padded, take
+
+CALLS_JOINED_UNSIFTED = 2**18
 
 _Spans = dict[int, tuple[int, int]]
 
@@ -18,11 +22,16 @@ def attach_launches(raw: RawTrace) -> None:
     ]
     for work in raw.work.drain():
         wanted = _spans(work["process"], work["correlation"])
-        nearby = (
-            raw.calls.read(block)
+        blocks = [
+            block
             for block, spans in zip(raw.calls.blocks, call_spans, strict=True)
             if _meet(spans, wanted)
-        )
+        ]
+        nearby = map(raw.calls.read, blocks)
+        # One block of rare work, such as copies, can span all the calls of a trace.
+        if sum(block.size for block in blocks) > CALLS_JOINED_UNSIFTED:
+            keys = np.sort(_key(work["process"], work["correlation"]))
+            nearby = map(partial(_with_key_among, keys), nearby)
         joined = _join(work, concat([empty(CALL_LAYOUT), *nearby]))
         _count_oddities(raw, joined)
         raw.launched.append(joined)
@@ -50,6 +59,11 @@ def _meet(first: _Spans, second: _Spans) -> bool:
 def _key(process: Array, correlation: Array) -> Array:
     key: Array = (process.astype(np.int64) << 32) | (correlation & 0xFFFFFFFF)
     return key
+
+
+def _with_key_among(sorted_keys: Array, calls: Rows) -> Rows:
+    keys = _key(calls["thread"] >> 32, calls["correlation"])
+    return take(calls, padded(sorted_keys)[np.searchsorted(sorted_keys, keys)] == keys)
 
 
 def _join(work: Rows, calls: Rows) -> Rows:

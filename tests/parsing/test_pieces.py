@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import pyprof
-from pyprof.parsers import database, pipeline, spool
+from pyprof.parsers import database, launches, pipeline, spool
 from tests.parsing.test_graphs import capture_and_replay
 from tests.support.commands import succeed
 from tests.support.environment import record
@@ -36,6 +36,7 @@ def test_a_real_trace_whole_in_pieces_and_saved(traces, name, tmp_path, monkeypa
     succeed("pyprof-parse", traces / name, "-o", f"{tmp_path}/saved/")
     assert_same_tables(whole, pyprof.load(tmp_path / "saved"))
     monkeypatch.setattr(database, "BATCH_ROWS", 1500)
+    monkeypatch.setattr(launches, "CALLS_JOINED_UNSIFTED", 0)
     assert_same_tables(whole, load_in_pieces(traces / name, max(len(whole.ops) // 20, 200)))
 
 
