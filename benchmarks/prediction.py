@@ -1,6 +1,7 @@
 """How well a step is predicted at twice the largest batch probed: python -m benchmarks.prediction"""
 
 import os
+from statistics import median
 
 from benchmarks.traces import ROOT
 from pyprof.analysis.memory import memory
@@ -8,21 +9,28 @@ from pyprof.live.measurement import measure
 from pyprof.live.probing import TASKS, batch_model
 
 ENTRIES = {"GPT": "examples/entry_point.py", "ResNet": "tests/models/resnet_entry.py"}
+ROUNDS = 5
+
+
+def errors(entry):
+    """The size, the errors of time and of peak memory there, and the measured time."""
+    model = batch_model(entry, measure(entry, TASKS))
+    size = 2 * model.probes[-1]["batch_size"]
+    measured = measure(entry, TASKS, size)
+    step_ms, peak = measured.facts["step_ms"], memory(measured.traces["memory"]).facts["peak_bytes"]
+    predicted_peak = model.peak_line(size).at(size)
+    return size, model.time_ms.at(size) / step_ms - 1, predicted_peak / peak - 1, step_ms
 
 
 def main():
     os.chdir(ROOT)
     for name, file in ENTRIES.items():
-        model = batch_model(ROOT / file, measure(ROOT / file, TASKS))
-        size = 2 * model.probes[-1]["batch_size"]
-        measured = measure(ROOT / file, TASKS, size)
-        time = model.time_ms.at(size) / measured.facts["step_ms"] - 1
-        peak = (
-            model.peak_line(size).at(size) / memory(measured.traces["memory"]).facts["peak_bytes"]
-        )
-        print(
-            f"{name} at batch size {size}: time {time:+.1%} (target 15%), peak {peak - 1:+.1%} (5%)"
-        )
+        sizes, times, peaks, steps = zip(*(errors(ROOT / file) for _ in range(ROUNDS)), strict=True)
+        print(f"{name} at batch size {sizes[0]}, {ROUNDS} rounds")
+        spread = f"from {min(times):+.1%} to {max(times):+.1%}"
+        print(f"  error of step time: median {median(times):+.1%} (target 15%), {spread}")
+        print(f"  error of peak memory: at most {max(map(abs, peaks)):.1%} (target 5%)")
+        print(f"  the measured step itself: {min(steps):.0f} to {max(steps):.0f} ms")
 
 
 if __name__ == "__main__":

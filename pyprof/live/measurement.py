@@ -20,6 +20,9 @@ from pyprof.parsers.inputs import Inputs
 
 log = logging.getLogger("pyprof")
 
+# torch would log each start of its profiler, and warn of freed blocks that we do account for.
+_QUIET_PROFILER = {"KINETO_LOG_LEVEL": "6", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+
 
 class UserCodeError(PyprofError):
     """The user's own code failed. The hint is its traceback."""
@@ -47,7 +50,7 @@ def measure(entry: Path, tasks: Collection[str], batch_size: int | None = None) 
         log.info("measuring %s at batch size %s", ", ".join(sorted(tasks)), batch_size or "default")
         log.debug("running %s", command)
         # Cached bytecode would hide an edit made within the same second.
-        environment = {"KINETO_LOG_LEVEL": "6", **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+        environment = {**_QUIET_PROFILER, **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
         code = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL).returncode
         if not (folder / "result.json").exists():
             was_killed = code == -getattr(signal, "SIGKILL", 9)
