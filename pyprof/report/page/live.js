@@ -23,7 +23,7 @@ function batchView(model) {
   predict(probed[0]);
   return [
     heading("Batch size", `Predicted from steps at batch sizes ${probed.join(", ")}.`),
-    card("", slider), results,
+    card("Try a batch size", slider), results,
     el("div.columns", {},
       curve("Samples a second", speedAt, (probe) => (1000 * probe.batch_size) / probe.step_ms),
       curve("Peak memory in MiB", (batch) => peakAt(batch) / 2 ** 20, (probe) => probe.peak_bytes / 2 ** 20)),

@@ -2,7 +2,8 @@ function ceilings(peaks, points, [low, high]) {
   if (!peaks?.bytes_per_s) return [];
   const used = new Set(["float32", "float16", ...points.map((row) => row.precision)]);
   return Object.entries(peaks.flops_per_s).filter(([precision]) => used.has(precision)).map(([precision, peak]) => ({
-    mode: "lines+text",
+    mode: "lines+markers+text",
+    marker: { size: 10, opacity: 0 }, // lifts the text off the line
     x: [low, peak / peaks.bytes_per_s, high],
     y: [low * peaks.bytes_per_s, peak, peak],
     text: ["", "", `${precision} ${rate(peak, "FLOP/s")}`],
