@@ -29,6 +29,9 @@ class Process:
     attrs: dict[str, Any] = field(default_factory=dict)
     # When the model's work begins, as opposed to building it.
     first_forward: int = OPEN
+    # For each thread: the lowest sequence number that a Python-level operator showed, and minus
+    # the start of the last to show it. That one made the first node; initializers make none.
+    first_makers: dict[int, tuple[int, int]] = field(default_factory=dict)
     # The thread that runs the training loop.
     home: int = NONE
 
@@ -68,10 +71,12 @@ def survey(raw: RawTrace, named_rank: int | None, first_rank: int) -> Survey:
     processes: dict[int, Process] = {}
     roles = per_label(raw.labels, lambda label: label.role, np.int8)
     opens_step = per_label(raw.labels, _opens_step, bool)
+    may_make_node = per_label(raw.labels, _may_make_node, bool)
     for rows in raw.ranges.scan():
         role = roles[rows["label"]]
         raw.diagnostics.add("open_range", np.count_nonzero(rows["end"][role != 0] == OPEN))
         _note_ranges(processes, take({**rows, "role": role}, role != Role.IGNORED), opens_step)
+        _note_makers(processes, take(rows, may_make_node[rows["label"]] & (rows["seq"] != NONE)))
         described = take(rows, role == Role.PROCESS)
         for thread, label in combinations(described["thread"], described["label"])[1]:
             processes[thread >> 32].attrs.update(json.loads(raw.labels[label].attrs))
@@ -81,6 +86,8 @@ def survey(raw: RawTrace, named_rank: int | None, first_rank: int) -> Survey:
     helpers = set(named)
     for key, process in processes.items():
         process.home = _home_thread(process, named)
+        made = (-start for _, start in process.first_makers.values())
+        process.first_forward = min([process.first_forward, *made])
         if not any(thread >> 32 == key for thread in named):
             helpers |= _unnamed_helpers(process)
     first_ranks = {"trace": raw.rank, "file name": named_rank, "order": first_rank}
@@ -92,7 +99,22 @@ def _opens_step(label: Label) -> bool:
     """Whether this shows the model at work, given that an operator also has a sequence number."""
     if label.role is not Role.OP or label.call is None:
         return label.role in (Role.MODULE, Role.DATA)
-    return not label.python_level or any(t.requires_grad is not False for t in label.call.tensors())
+    return not label.python_level
+
+
+def _may_make_node(label: Label) -> bool:
+    if label.role is not Role.OP or label.call is None or not label.python_level:
+        return False
+    return any(tensor.requires_grad is not False for tensor in label.call.tensors())
+
+
+def _note_makers(processes: dict[int, Process], rows: Rows) -> None:
+    for thread in factorize(rows["thread"])[1].tolist():
+        own = rows["thread"] == thread
+        lowest = int(rows["seq"][own].min())
+        found = lowest, -int(rows["start"][own & (rows["seq"] == lowest)].max())
+        known = processes[thread >> 32].first_makers
+        known[thread] = min(found, known.get(thread, found))
 
 
 def _extents(group: Array, groups: int, start: Array, end: Array) -> tuple[list[int], list[int]]:

@@ -118,3 +118,43 @@ def test_the_wait_for_each_batch_has_the_loaders_configuration(workers, recorded
     if not workers:
         assert (waits.end_ns - waits.start_ns).min() >= 2 * DELAY_NS
         assert list(run.ops[run.ops.op == "stack"].phase) == ["data"] * 3
+
+
+@pytest.mark.parametrize("through_modules", [True, False])
+def test_building_and_initializing_are_in_no_step(recorded, through_modules):
+    with recorded() as run:
+        layer = nn.Linear(4, 4)
+        layer.state_dict()
+        torch.zeros_like(layer.weight)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+        (layer(X) if through_modules else X @ layer.weight).sum().backward()
+        optimizer.step()
+    building = run.ops[run.ops.op.isin(["kaiming_uniform_", "uniform_", "detach", "zeros_like"])]
+    assert "zeros_like" in set(building.op)
+    assert building.step.isna().all()
+    assert building.phase.isna().all()
+    assert list(run.ops.step[run.ops.op.isin(["linear", "matmul", "sum"])]) == [0, 0]
+
+
+def test_validation_is_named_as_left_out_and_numbered_layers_have_their_class(recorded):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with recorded() as run:
+        for batch in DataLoader(X):
+            model(batch).sum().backward()
+            optimizer.step()
+        with torch.no_grad():
+            for batch in DataLoader(X.repeat(40, 1), batch_size=2):
+                model(batch)
+    assert any("such as validation" in note for note in run.trace.summary().attrs["notes"])
+    top = run.trace.top().set_index("name").layer_type
+    assert (top["Sequential.0"], top["Sequential.1"]) == ("Linear", "ReLU")
+
+
+def test_a_value_read_after_the_loop_is_not_one_in_it(recorded):
+    model = mlp()
+    with recorded() as run, torch.no_grad():
+        for _ in range(3):
+            output = model(X)
+        output.sum().item(), output.tolist(), output.max().item()
+    assert "synchronization" not in set(run.trace.advise().rule)
