@@ -25,7 +25,7 @@ from pyprof.nvtx_patch.interception import (
 from pyprof.nvtx_patch.patches import Patches
 from pyprof.nvtx_patch.recorder import Recorder
 
-_ENGINE_ENTRY = "_engine_run_backward"
+ENGINE_ENTRY = "_engine_run_backward"
 _ACCUMULATE_GRAD_NUMBER = 2**64 - 1
 
 _current_graph_task = torch._C._current_graph_task_id
@@ -34,9 +34,9 @@ _current_node = torch._C._current_autograd_node
 
 def install(patches: Patches, recorder: Recorder, mode: OperatorMode) -> None:
     begin = partial(_begin_backward, recorder, mode)
-    entry = intercepted(getattr(torch.autograd.graph, _ENGINE_ENTRY), begin)
+    entry = intercepted(getattr(torch.autograd.graph, ENGINE_ENTRY), begin)
     for owner in (torch.autograd, torch.autograd.graph):
-        patches.replace(owner, _ENGINE_ENTRY, entry)
+        patches.replace(owner, ENGINE_ENTRY, entry)
     register_hook = _without_handles(torch.autograd.Function._register_hook)
     patches.replace(torch.autograd.Function, "_register_hook", staticmethod(register_hook))
 

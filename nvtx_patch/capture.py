@@ -53,7 +53,7 @@ class Capture:
         # Each part leans on torch's internals, and one that a release breaks spares the others.
         existing = _live_instances(torch.optim.Optimizer)
         shielded(optimizers.install, patches, recorder, self._mode, existing, self._after_update)
-        shielded(window_hooks.install, patches, self.window, sink, abandon)
+        shielded(window_hooks.install, patches, self.window, sink, abandon, _has_optimizer)
         shielded(dynamo.install, patches, self._mode)
         shielded(self._origins.install, patches)
 
@@ -74,7 +74,7 @@ class Capture:
         shielded(fused_inference.install, patches, mode)
         if self._marks_memory:
             hears_allocator = isinstance(self._sink, EmbeddedSink) and self._sink.hears_allocator
-            shielded(self.storages.install, patches, not hears_allocator)
+            shielded(self.storages.install, patches, names, not hears_allocator)
         shielded(mode.attach)
         patches.on_undo(mode.detach)
 
@@ -114,6 +114,10 @@ class Capture:
         self.storages.is_muted = True
         self.window.stop_marking()
         self._patches.undo()
+
+
+def _has_optimizer() -> bool:
+    return bool(_live_instances(torch.optim.Optimizer))
 
 
 def _live_instances(kind: type) -> list[Any]:

@@ -29,15 +29,19 @@ class Storages:
         self._recorder = recorder
         self.is_muted = False
         self._awaits_first_step = False
+        self._has_stepped = False
+        self._names = LayerNames()
         self._finalizers: dict[int, weakref.finalize[Any, Any]] = {}
 
-    def install(self, patches: Patches, follows_new: bool) -> None:
+    def install(self, patches: Patches, names: LayerNames | None, follows_new: bool) -> None:
         """``follows_new`` is for recorders that do not hear from torch's allocator themselves."""
+        self._names = names or LayerNames()
         patches.on_undo(self._forget)
         patches.on_undo(lambda: self.is_muted or shielded(self._name_known))
-        self._awaits_first_step = True
+        # Searching the heap would stall a step, so it is only repeated if training has yet to start.
+        self._awaits_first_step = not self._has_stepped
         with torch._C.DisableTorchFunction():
-            for tensor, attrs in _existing_tensors():
+            for tensor, attrs in _existing_tensors(None):
                 self.follow(tensor, attrs)
         if follows_new:
             mode: Any = _NewTensors(self)
@@ -56,6 +60,7 @@ class Storages:
         finalizer.atexit = False
 
     def after_step(self) -> None:
+        self._has_stepped = True
         if self._awaits_first_step:
             self._awaits_first_step = False
             self._name_known()
@@ -63,7 +68,7 @@ class Storages:
     def _name_known(self) -> None:
         """Weights and optimizer state that were made while recording looked like any tensor then."""
         with torch._C.DisableTorchFunction():
-            for tensor, ((_, holds), *owner) in _existing_tensors():
+            for tensor, ((_, holds), *owner) in _existing_tensors(self._names):
                 if holds not in (_OTHER, "gradient"):
                     self.note(tensor, holds, tuple(owner))
 
@@ -96,21 +101,27 @@ def _storage_of(tensor: Any) -> torch.UntypedStorage | None:
             return None
 
 
-def _existing_tensors() -> Iterator[tuple[Any, Attributes]]:
-    """Every live tensor, those with a known purpose first."""
+def _existing_tensors(numbered: LayerNames | None) -> Iterator[tuple[Any, Attributes]]:
+    """Every live tensor, those with a known purpose first.
+
+    Models of one class are numbered as they are first named, which the heap's order must not
+    decide. So the capture's own names, ``numbered``, are used only once the models have been called.
+    """
     kinds = (torch.nn.Module, torch.optim.Optimizer, torch.Tensor)
     found = [thing for thing in gc.get_objects() if issubclass(type(thing), kinds)]
     modules, optimizers, tensors = ([x for x in found if issubclass(type(x), k)] for k in kinds)
     modules = [module for module in modules if "_parameters" in vars(module)]
-    names = LayerNames()
+    names = numbered or LayerNames()
     for module in modules:
         names.link_children(module)
     owners: dict[int, Attributes] = {}
     for module in modules:
-        layer = names.layer_of(module, None).name
+        layer = names.layer_of(module, None)
+        model = (("model", layer.model),) if numbered else ()
         for holds, members in (("weight", module._parameters), ("buffer", module._buffers)):
             for name, tensor in members.items():
-                own = (("layer", layer), ("name", f"{layer}.{name}".partition(".")[2]))
+                path = f"{layer.name}.{name}".partition(".")[2]
+                own = (("layer", layer.name), ("name", path), *model)
                 owner = owners.setdefault(id(tensor), own)
                 yield tensor, (("holds", holds), *owner)
                 if holds == "weight" and tensor is not None and tensor.is_leaf:

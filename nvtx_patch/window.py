@@ -12,6 +12,12 @@ from pyprof.markers import Kind
 from pyprof.nvtx_patch.interception import warn_once
 from pyprof.nvtx_patch.recorder import Recorder
 
+_PATIENCE_IN_BACKWARD_CALLS = 20
+_HOW_TO_COUNT = (
+    "Without a torch.optim optimizer, call pyprof.step() after each step, or leave out `skip` and "
+    "`steps`."
+)
+
 
 class Window:
     """Turns marking on and off. ``mark`` installs what marks calls, and returns what removes it."""
@@ -29,6 +35,7 @@ class Window:
         self._steps_to_record: int | None = None
         self._is_finishing = False
         self._has_step_calls = False
+        self._backward_calls = 0
         # The optimizers of the first turn; the last of them ends each step.
         self._turn: list[int] = []
         self._knows_turn = False
@@ -45,10 +52,27 @@ class Window:
             warn_once(
                 "window",
                 f"nothing was recorded: the window was to open {self._steps_to_skip} steps later. "
-                "Lower `skip`; without an optimizer, call pyprof.step() after each step.",
+                + ("Lower `skip`." if self._counts_steps else _HOW_TO_COUNT),
             )
+        elif self._steps_to_record and not self._counts_steps:
+            warn_once("window", f"the whole run was recorded, as no step ended. {_HOW_TO_COUNT}")
         self.is_planned, self._steps_to_skip, self._steps_to_record = False, 0, None
         self.close()
+
+    @property
+    def _counts_steps(self) -> bool:
+        return self._has_step_calls or bool(self._turn)
+
+    def before_backward(self, has_optimizer: Callable[[], bool]) -> None:
+        """A long job should not have to end before it hears that its window cannot move."""
+        self._backward_calls += 1
+        is_waiting = (self._steps_to_skip or self._steps_to_record) and not self._counts_steps
+        if (
+            is_waiting
+            and self._backward_calls == _PATIENCE_IN_BACKWARD_CALLS
+            and not has_optimizer()
+        ):
+            warn_once("no steps", f"no step has ended so far, so the window waits. {_HOW_TO_COUNT}")
 
     def start_marking(self) -> None:
         if self._unmark is None:

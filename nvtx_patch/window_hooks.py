@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data._utils import worker
 
+from pyprof.nvtx_patch.backward import ENGINE_ENTRY
 from pyprof.nvtx_patch.embedded import EmbeddedSink
 from pyprof.nvtx_patch.interception import intercepted, warn_once
 from pyprof.nvtx_patch.patches import Patches
@@ -15,7 +16,13 @@ from pyprof.nvtx_patch.sink import Sink
 from pyprof.nvtx_patch.window import Window
 
 
-def install(patches: Patches, window: Window, sink: Sink, abandon: Callable[[], None]) -> None:
+def install(
+    patches: Patches,
+    window: Window,
+    sink: Sink,
+    abandon: Callable[[], None],
+    has_optimizer: Callable[[], bool],
+) -> None:
     def before(owner: object, name: str, action: Callable[..., None]) -> None:
         hooked = intercepted(getattr(owner, name), lambda frame, args, kwargs: action(*args[:1]))
         patches.replace(owner, name, hooked)
@@ -27,6 +34,8 @@ def install(patches: Patches, window: Window, sink: Sink, abandon: Callable[[], 
     before(torch.cuda.profiler, "stop", lambda: None if window.is_planned else window.close())
     before(torch.cuda.CUDAGraph, "capture_begin", lambda _: window.begin_graph_capture())
     after(torch.cuda.CUDAGraph, "capture_end", window.end_graph_capture)
+    for owner in (torch.autograd, torch.autograd.graph):
+        before(owner, ENGINE_ENTRY, lambda _: window.before_backward(has_optimizer))
     # A spawned loader worker imports torch or the script anew. Marking it would only slow it.
     before(worker, "_worker_loop", lambda *_: abandon())
     if isinstance(sink, EmbeddedSink):

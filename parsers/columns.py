@@ -125,13 +125,15 @@ class Columnist:
     def _memory(self, rows: Rows) -> Columns:
         def describe(detail: int, place: int) -> Sequence[Any]:
             block = self._detail(detail, MemoryDetail)
-            layer = block.layer or self._carried.places[place].layer
-            return block.location, block.source, block.holds, block.name, layer
+            owner = block if block.layer else self._carried.places[place]
+            return block.location, block.source, block.holds, block.name, owner.layer, owner.model
 
         is_free = map_distinct(lambda d: self._detail(d, MemoryDetail).is_free, rows["detail"])
         return {
             **self._context(rows),
-            **_look_up("location source holds name layer", describe, rows["detail"], rows["place"]),
+            **_look_up(
+                "location source holds name layer model", describe, rows["detail"], rows["place"]
+            ),
             **_numbers(rows, address="stream"),
             "start_ns": from_numpy(rows["start"]),
             "bytes": from_numpy(np.where(is_free, -rows["size"], rows["size"])),

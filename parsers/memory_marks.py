@@ -19,7 +19,11 @@ def move_memory_marks(raw: RawTrace) -> None:
         told = (label.attr(name) for name in ("holds", "layer", "name"))
         texts = (None if value is None else str(value) for value in told)
         location = str(label.attr("location"))
-        return raw.details(MemoryDetail(location, "tensors", size(label) < 0, *texts))
+        holds, layer, name = texts
+        model = integer_or_none(label.attr("model"))
+        return raw.details(
+            MemoryDetail(location, "tensors", size(label) < 0, holds, layer, name, model)
+        )
 
     details = per_label(raw.labels, detail, np.int32)
     if (details == NONE).all():

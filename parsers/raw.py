@@ -106,6 +106,7 @@ class MemoryDetail:
     holds: str | None = None
     layer: str | None = None
     name: str | None = None
+    model: int | None = None
 
 
 Detail = KernelDetail | CopyDetail | SyncDetail | MemoryDetail

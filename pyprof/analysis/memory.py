@@ -7,7 +7,7 @@ import pandas as pd
 
 from pyprof.analysis.answer import Answer
 from pyprof.analysis.columns import derived, integers
-from pyprof.analysis.run import Run
+from pyprof.analysis.run import Run, with_models_told_apart
 from pyprof.tables.memory_kinds import EARLIER, SAVED
 
 _CURVE_POINTS = 1500
@@ -59,8 +59,8 @@ def memory(run: Run) -> Answer:
 def changes(run: Run) -> pd.DataFrame:
     """One device's allocations and frees that change its use, with ``in_use`` after each."""
     columns = ["rank", "pid", "start_ns", "location", "source", "address", "bytes", "holds", "name"]
-    columns += ["step", "phase", "layer", "op", "op_id", "stack", "file", "line"]
-    events = run.of_workers("memory", columns)
+    columns += ["step", "phase", "layer", "model", "op", "op_id", "stack", "file", "line"]
+    events = with_models_told_apart(run.of_workers("memory", columns))
     for preferred in (events.source == "tensors", events.location != "cpu"):
         if preferred[events.index].any():
             events = events[preferred[events.index]]

@@ -88,12 +88,14 @@ class Run:
         if work.empty:
             raise UsageError(
                 "There is no kernel and no operator to analyse.",
-                "Widen the selection, or record with `pyprof run`, which marks operators.",
+                "A kernels table is empty where there was no GPU: pass the trace itself."
+                if self.processes.empty
+                else "Widen the selection, or record with `pyprof run`, which marks operators.",
             )
         work["start_ns"] = integers(work.start_ns)
         work["is_matrix"] = work.category.isin(MATRIX)
         work["is_communication"] = work.category == "communication"
-        return _with_models_told_apart(work)
+        return with_models_told_apart(work)
 
     @cached_property
     def copies(self) -> pd.DataFrame:
@@ -218,11 +220,18 @@ class Run:
                 "No whole step was found, so all counts as one. Name the range of one step "
                 "with --step-range, or call pyprof.step() in the loop."
             )
+        if self.workers.source.nunique() > 1 and not self.work.is_communication.any():
+            notes.append(
+                "These traces are averaged as ranks of one run, though they never communicate. "
+                "To compare two runs, use `pyprof diff`."
+            )
         outside = 1 - self.measured.time_ns.sum() / max(self.work.time_ns.sum(), 1)
         if outside >= 0.05:
+            unmeasured = self.steps[~self.steps.measured & ~self.steps.warm_up]
+            evaluation = "inference steps (such as validation), " * bool(len(unmeasured))
             notes.append(
-                f"{outside:.0%} of the work is warm-up or lies outside the steps, and is left out. "
-                "--whole-trace includes it."
+                f"{outside:.0%} of the work is left out: {evaluation}warm-up and whatever lies "
+                "outside the steps. --whole-trace includes it."
             )
         return notes
 
@@ -235,7 +244,7 @@ def _union(frame: pd.DataFrame, rows: Any) -> Intervals:
     return Intervals.union(integers(frame.start_ns[rows]), integers(frame.end_ns[rows]))
 
 
-def _with_models_told_apart(work: pd.DataFrame) -> pd.DataFrame:
+def with_models_told_apart(work: pd.DataFrame) -> pd.DataFrame:
     """A second model of one class shows as `Net#2`, so that the two are never added up."""
     later = np.flatnonzero(floats(work.model) > 0)
     if not len(later):

@@ -1,5 +1,7 @@
 """Memory use, from each source of it."""
 
+import copy
+
 import pytest
 import torch
 
@@ -82,3 +84,14 @@ def test_nsyss_own_memory_events(export):
     assert list(zip(live.layer, live["bytes"], strict=True)) == [("big", 7), ("(no layer)", 5)]
     assert [point["in_use"] for point in live.attrs["curve"]] == [5, 12, 7, 11]
     assert live.attrs["location"] == "cuda:0"
+
+
+def test_a_copy_of_the_model_is_not_added_to_it(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512, bias=False))
+    average = copy.deepcopy(model)
+    with pyprof.record(tmp_path / "trace.json", memory=True):
+        model(torch.ones(1, 512))
+    live = pyprof.load(tmp_path / "trace.json").memory_at_peak().query("kind == 'weight'")
+    weights = dict(zip(live.layer, live["bytes"], strict=True))
+    assert weights["Sequential.0"] == average[0].weight.nbytes == MIB
+    assert MIB in [size for layer, size in weights.items() if layer.startswith("Sequential#")]

@@ -104,3 +104,14 @@ def test_without_a_profiler_nothing_is_touched():
 def test_an_impossible_window_is_refused():
     with pytest.raises(UsageError, match="at least 1"):
         pyprof.init(steps=0)
+
+
+def test_a_window_with_no_steps_to_count_says_so_early_and_at_the_end():
+    weight = torch.ones(1, requires_grad=True)
+    with mock.patch("pyprof.nvtx_patch.capture._has_optimizer", return_value=False):
+        session.start(MemorySink(), plan=(0, 3))
+    with pytest.warns(RuntimeWarning, match="no step has ended so far"):
+        for _ in range(20):
+            weight.sum().backward()
+    with pytest.warns(RuntimeWarning, match="the whole run was recorded"):
+        pyprof.shutdown()
