@@ -40,7 +40,11 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-test: lint nsys chromium
+# The tests start hundreds of processes, which would each compile the package where Python is set
+# to write no bytecode.
+test:
+	$(MAKE) --no-print-directory -j3 lint nsys chromium
+	$(BIN)/python -m compileall -q pyprof parsers nvtx_patch
 	$(BIN)/pytest -n 2 --dist loadfile
 
 bench: $(VENV)/.installed nsys chromium
