@@ -24,7 +24,7 @@ MESSAGES = {
     "node_without_forward": "The forward operator of these autograd nodes is not in the trace.",
     "op_without_formula": "There is no cost formula for this operator; its cost is null.",
     "op_cost_unknown": "The trace lacks arguments that this operator's formula needs; its cost is "
-    "null. Recording with pyprof.init() supplies most.",
+    "null. pyprof's own markers have most of them.",
     "whole_graph_replay": "CUDA graphs were recorded as wholes. They count as GPU work, but their "
     "kernels are not listed: record with `nsys profile --cuda-graph-trace=node` to see them.",
     "graph_node_without_capture": "These kernels were replayed from a CUDA graph whose capture is "

@@ -20,6 +20,7 @@ from pyprof.parsers.raw import Progress, RawTrace, no_progress
 from pyprof.parsers.spool import Storage
 from pyprof.tables.stored import PARQUET_MAGIC
 
+EXPORT_OPENING = b'{"otherData":{"writer":"pyprof export"},'
 _SQLITE = b"SQLite format 3\0"
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
@@ -42,6 +43,8 @@ def looks_like_trace(path: Path) -> bool:
     head = _head_or_nothing(path)
     if is_compressed(head):
         head = unpacked_head(path, head)
+    if head.startswith(EXPORT_OPENING):
+        return False
     is_chrome_trace = _JSON.match(head) and re.search(rb"traceEvents|schemaVersion", head)
     return head.startswith((_SQLITE, _NSYS_REPORT)) or bool(is_chrome_trace)
 
@@ -88,6 +91,11 @@ def _read(path: Path, raw: RawTrace, scratch: Path, progress: Progress) -> None:
         path = unpack(path, head, scratch / "unpacked")
         with path.open("rb") as file:
             head = file.read(512) or b"?"
+    if head.startswith(EXPORT_OPENING):
+        raise InputError(
+            f"{raw.source} is a timeline from `pyprof export`, which is for Perfetto.",
+            "Pass the trace or the data set that it was made from.",
+        )
     if _JSON.match(head):
         read_chrome_trace(path, raw, progress)
     elif head.startswith(_NSYS_REPORT):

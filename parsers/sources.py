@@ -42,8 +42,10 @@ def _members(folder: Path) -> list[Path]:
         p for p in entries if p.is_file() and (_TRACE_NAME.fullmatch(p.name) or looks_like_trace(p))
     ]
     if not saved and not traces:
+        inner = sorted(path for path in entries if path.is_dir())
+        example = f" Name one, such as {inner[-1]}." if inner else ""
         raise InputError(
-            f"There is no trace in the folder {folder}.", "Subfolders are not searched."
+            f"There is no trace in the folder {folder}.", f"Subfolders are not searched.{example}"
         )
     return saved or _without_exported_reports(traces)
 

@@ -6,7 +6,8 @@ import json
 
 import pandas as pd
 
-from pyprof.analysis.answer import Answer
+from pyprof.analysis.answer import Answer, place
+from pyprof.analysis.columns import derived
 from pyprof.analysis.run import Run
 from pyprof.analysis.top import amounts, names
 
@@ -37,7 +38,8 @@ def input_pipeline(run: Run) -> Answer:
         note = "No DataLoader is marked in this trace. `pyprof run` marks each wait for a batch."
         return Answer(rows, {"loaders": []}, [note])
     share = run.measured_steps.input_wait_ns.mean() / max(run.step_ns, 1)
-    settings = waits.params.dropna().unique()
+    settings = waits.dropna(subset="params").drop_duplicates(["params", "file", "line"])
+    places = derived(settings, ("file", "line"), place).astype(object).fillna("")
     facts = {
         "wait_share": share,
         "loader_share": run.measured_steps.loader_ns.mean() / max(run.step_ns, 1),
@@ -46,7 +48,10 @@ def input_pipeline(run: Run) -> Answer:
         else "moderate"
         if share >= _MODERATE_WAIT
         else "low",
-        "loaders": [json.loads(setting) for setting in settings],
+        "loaders": [
+            {**({"read at": where} if where else {}), **json.loads(params)}
+            for where, params in zip(places, settings.params, strict=True)
+        ],
     }
     unset = "The loader's configuration is not in this trace. `pyprof run` records it."
     return Answer(rows, facts, [] if len(settings) else [unset])

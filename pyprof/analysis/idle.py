@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyprof.analysis.answer import Answer, place
 from pyprof.analysis.columns import derived, flags, integers
+from pyprof.analysis.range_names import without_counters
 from pyprof.analysis.run import Run
 from pyprof.tables.arrays import Array
 from pyprof.tables.intervals import Intervals
@@ -49,7 +50,8 @@ def find_gaps(run: Run) -> pd.DataFrame:
     """The measured steps' idle time and input wait, in total by worker, cause and place."""
     if "gaps" not in run.memo:
         parts = [part for worker in run.busy for part in _Gaps(run, worker).explained()]
-        run.memo["gaps"] = pd.concat(parts, ignore_index=True)
+        found = pd.concat(parts, ignore_index=True)
+        run.memo["gaps"] = found.assign(ranges=without_counters(run, found).astype(object))
     gaps: pd.DataFrame = run.memo["gaps"]
     return gaps
 

@@ -37,10 +37,22 @@ def folded_names(types: Mapping[str, str | None]) -> dict[str, str]:
             are_same_leaves = not any(insides) and len({types[block] for block in blocks}) == 1
             if len(blocks) > 1 and (set.intersection(*insides) or are_same_leaves):
                 renamed.update(dict.fromkeys(blocks, f"{stem}*"))
-    return {
-        layer: ".".join(renamed.get(path, path.rpartition(".")[2]) for path in prefixes(layer))
-        for layer in types
-    }
+
+    def folded(layer: str) -> str:
+        return ".".join(renamed.get(path, path.rpartition(".")[2]) for path in prefixes(layer))
+
+    # torch.profiler numbers a class's instances across the model, so each block's `MLP_n` differs.
+    for depth in sorted({parent.count(".") for parent in children}):
+        cousins = defaultdict(list)
+        for parent in (path for path in children if path.count(".") == depth):
+            for name in children[parent]:
+                if (numbered := _NUMBERED.fullmatch(name)) and numbered[1]:
+                    cousins[folded(parent), numbered[1]].append((parent, name))
+        for (_, stem), members in cousins.items():
+            parents, own_names = (set(column) for column in zip(*members, strict=True))
+            if len(parents) == len(own_names) == len(members) > 1:
+                renamed.update({f"{parent}.{name}": f"{stem}*" for parent, name in members})
+    return {layer: folded(layer) for layer in types}
 
 
 def as_tree(leaves: pd.DataFrame, depth: int | None) -> pd.DataFrame:

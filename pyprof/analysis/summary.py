@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from pyprof.analysis.advice import advise
+from pyprof.analysis.advice import advise, unexplained_idling
 from pyprof.analysis.answer import Answer, ratio
 from pyprof.analysis.columns import flags, floats, heaviest
 from pyprof.analysis.hardware import NO_OVERRIDES, Overrides, device_of, peaks_of, precisions
 from pyprof.analysis.run import GRAPH_REPLAY, Run
 from pyprof.analysis.step_windows import PARTS
-from pyprof.analysis.top import folding, names, unnamed
+from pyprof.analysis.top import folding, layer_types, names, unnamed
 from pyprof.tables.schema import PHASES
 
 _TOP_ROWS = 5
@@ -27,12 +27,13 @@ _VERDICTS = {
 
 def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
     """The shares of each section add up to 1."""
-    work, notes = run.measured, run.notes
+    work, notes = run.measured, [*run.notes, *unexplained_idling(run)]
     split = {part: run.measured_steps[f"{part}_ns"].mean() for part in PARTS}
     by_phase = work.time_ns.groupby(work.phase, observed=True).sum()
     phases = {phase: by_phase[phase] for phase in PHASES if phase in by_phase.index}
     phases["unknown"] = work.time_ns[work.phase.isna()].sum()
     by, slowest = _slowest(run)
+    types = layer_types(work, fold=True) if by == "layer" else {}
     sections = {
         "step": split,
         "phase": {name: run.per_step(time) for name, time in phases.items() if time},
@@ -66,6 +67,7 @@ def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
         "work_ns": run.work.time_ns.sum(),
         "graph_replay_ns": (run.work.time_ns * is_replay).sum(),
         "top_by": by,
+        "layer_types": {name: kind for name, kind in types.items() if name in slowest},
         "advice": advise(run).rows.head(3),
     }
     if why_not:

@@ -14,6 +14,7 @@ from pyprof.analysis.answer import Answer, place
 from pyprof.analysis.columns import derived, floats, integers
 from pyprof.analysis.hardware import capability_of, device_of
 from pyprof.analysis.layer_tree import as_tree, folded_names
+from pyprof.analysis.range_names import without_counters
 from pyprof.analysis.run import Run
 from pyprof.cost.gpus import theoretical_occupancy
 from pyprof.errors import UsageError
@@ -49,8 +50,11 @@ def names(run: Run, work: pd.DataFrame, by: str) -> pd.Series[Any]:
         columns, name = ("file", "line"), place
     elif by == "kernel" and not run.on_gpu:
         columns, name = ("worker",), lambda _: None
+    elif by == "range":
+        work = pd.DataFrame({by: without_counters(run, work)})
+        columns, name = (by,), lambda value: value
     else:
-        columns, name = ("ranges" if by == "range" else by,), lambda value: value
+        columns, name = (by,), lambda value: value
     return derived(work, columns, lambda *values: name(*values) or unnamed(by))
 
 
@@ -134,6 +138,8 @@ def top(run: Run, by: str = "layer", depth: int | None = None, fold: bool = Fals
     else:
         sums = sums.sort_index().sort_values("time_ns", ascending=False, kind="stable")
     rows = finished(run, sums)
+    if by == "layer":
+        rows["layer_type"] = rows.index.map(layer_types(work, fold).get)
     if by in ("kernel", "shape") and len(work):
         rows = rows.join(_facts_of_longest(work, name))
     if by == "kernel" and run.on_gpu:
@@ -147,11 +153,25 @@ def top(run: Run, by: str = "layer", depth: int | None = None, fold: bool = Fals
     return Answer(rows.rename_axis("name").reset_index(), facts, notes)
 
 
+def _types(work: pd.DataFrame) -> dict[str, str]:
+    types = work[["layer", "layer_type"]].drop_duplicates("layer").dropna(subset="layer")
+    return dict(zip(types.layer, types.layer_type.astype(object).fillna(""), strict=True))
+
+
 def folding(work: pd.DataFrame, layers: Any) -> Any:
     """For each of these layers, the folded name to group it under."""
-    types = work[["layer", "layer_type"]].drop_duplicates("layer").astype(object)
-    known = dict(zip(types.layer, types.layer_type.fillna(""), strict=True))
+    known = _types(work)
     return layers.map(folded_names({layer: known.get(layer) for layer in layers}))
+
+
+def layer_types(work: pd.DataFrame, fold: bool) -> dict[str, str]:
+    """The class of each layer that has work of its own, unless folding mixes classes in it."""
+    known = _types(work)
+    listed_as = folded_names(known) if fold else {}
+    classes: dict[str, set[str]] = {}
+    for layer, kind in known.items():
+        classes.setdefault(listed_as.get(layer, layer), set()).add(kind)
+    return {name: min(kinds) for name, kinds in classes.items() if len(kinds) == 1 and all(kinds)}
 
 
 def _facts_of_longest(work: pd.DataFrame, name: pd.Series[Any]) -> pd.DataFrame:

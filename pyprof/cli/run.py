@@ -52,7 +52,10 @@ def run(
     from pyprof.tables.text import printable
 
     if not module and not Path(program[0]).exists():
-        raise InputError(f"Not found: {program[0]}", "Name a script, or a module after -m.")
+        raise InputError(
+            f"Not found: {program[0]}",
+            "Name a script, without `python` before it, or a module after -m.",
+        )
     nsys = None if recorder is Recorder.EMBEDDED else find_nsys()
     if nsys is None and (recorder is Recorder.NSYS or nsys_flags):
         raise ToolError("These options need nsys, which is not in use.", INSTALL_HINT)

@@ -12,6 +12,12 @@ import pyprof
 
 # Capture runs in the profiled process, and so do the calls that only it makes.
 _OURS = os.path.dirname(pyprof.__file__) + os.sep
+_TO_THE_MODE = ("handle_torch_function",)
+# Capture also passes on the program's own calls: operators, modules and backward().
+_PASS_CALLS_ON = ("__torch_function__", "wrapper", "apply", "_call")
+
+# A file, a line and a name.
+_Function = tuple[str, int, str]
 
 
 @dataclass(frozen=True)
@@ -26,21 +32,28 @@ class PythonProfile:
 def read_profile(path: Path) -> PythonProfile:
     stats: Any = pstats.Stats(str(path))
     functions, importing = [], 0.0
-    for (file, line, name), (_, calls, own, total, callers) in stats.stats.items():
+    of_capture = _only_for_capture({key: set(entry[4]) for key, entry in stats.stats.items()})
+    for (file, line, name), (_, calls, own, total, _) in stats.stats.items():
         if name == "_find_and_load":
             importing = total
-        by_us = [
-            (caller[2], figures)
-            for caller, figures in callers.items()
-            if caller[0].startswith(_OURS)
-        ]
-        # Capture also passes on the program's own calls: operators, modules and backward().
-        is_bookkeeping = len(by_us) == len(callers) and not any(
-            caller in ("__torch_function__", "wrapper", "apply") for caller, _ in by_us
-        )
-        if not file.startswith(_OURS) and not (callers and is_bookkeeping):
+        if (file, line, name) not in of_capture:
             place = None if file == "~" else f"{file}:{line}"
             row = {"function": name, "place": place, "calls": calls}
             functions.append({**row, "own_ns": own * 1e9, "total_ns": total * 1e9})
     functions.sort(key=lambda row: (-row["own_ns"], row["function"]))
     return PythonProfile(functions, max(stats.total_tt - importing, 0) * 1e9)
+
+
+def _only_for_capture(callers_of: dict[_Function, set[_Function]]) -> set[_Function]:
+    """Our functions, torch's way to our mode, and what nothing but those calls."""
+    found = {key for key in callers_of if key[0].startswith(_OURS) or key[2] in _TO_THE_MODE}
+    while True:
+        keepers_of_books = {key for key in found if key[2] not in _PASS_CALLS_ON}
+        more = {
+            key
+            for key, callers in callers_of.items()
+            if key not in found and callers - {key} and callers - {key} <= keepers_of_books
+        }
+        if not more:
+            return found
+        found |= more

@@ -34,6 +34,12 @@ def short_path(place: Any) -> str:
     return _text(place).removeprefix(os.getcwd() + os.sep)
 
 
+def _with_class(layer: str, layer_type: str | None) -> str:
+    """A place in a `Sequential` says nothing of what is there."""
+    is_bare = layer.rpartition(".")[2].isdigit() or layer.rpartition(".")[2] == "*"
+    return f"{layer} ({layer_type})" if is_bare and layer_type else layer
+
+
 def _flops(value: Any) -> str:
     return units.rate(value or None)
 
@@ -84,12 +90,13 @@ def summary(answer: Answer) -> str:
         for row in rows:
             if row["section"] == section and (row["time_ns"] or section == "tensor_cores"):
                 name = NAMES.get(row["name"], row["name"]) if section in titles else row["name"]
+                name = _with_class(name, facts["layer_types"].get(name))
                 bar = "█" * round((row["share"] or 0) * _BAR_WIDTH)
                 table.append([title, name, duration(row["time_ns"]), percent(row["share"]), bar])
                 title = ""
     headings = [
         Heading("", "text"),
-        Heading("", "text"),
+        Heading("", "path" if facts["top_by"] == "layer" else "text"),
         Heading(""),
         Heading(""),
         Heading("", "text"),
@@ -130,7 +137,8 @@ def top(answer: Answer, limit: int) -> str:
         order = sorted(range(len(rows)), key=lambda index: index not in {*slowest})
         shown = [rows[index] for index in order]
         for row in rows:
-            row["name"] = "  " * row["depth"] + row["name"].rpartition(".")[2]
+            own_name = _with_class(row["name"].rpartition(".")[2], row["layer_type"])
+            row["name"] = "  " * row["depth"] + own_name
     name = Heading(by, "path" if by in ("line", "range") else "text")
     columns: list[Column] = [(name, "name", short_path if by == "line" else _text)]
     columns += [("time", "time_ns", duration), ("share", "share", percent)]

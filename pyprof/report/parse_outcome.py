@@ -96,7 +96,9 @@ class ParseOutcome:
         ]
         if unpriced:
             commonest = ", ".join(name for name, _ in unpriced.most_common(3))
-            notes.append(f"({unpriced.total():,}) Operator calls of unknown cost, as {commonest}.")
+            notes.append(
+                f"The cost of {unpriced.total():,} operator calls is unknown, mostly {commonest}."
+            )
         return [paragraph(note, "note: ") for note in notes]
 
     def top(self) -> str:

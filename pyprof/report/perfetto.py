@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from pyprof.analysis.run import Run
 from pyprof.analysis.timeline import clock_shifts
+from pyprof.parsers.formats import EXPORT_OPENING
 from pyprof.tables.arrays import Array, text_array, to_numpy
 from pyprof.tables.atomic import atomic_file
 
@@ -47,7 +48,7 @@ def write_perfetto(run: Run, path: Path) -> int:
             else None
         )
         with packed or nullcontext(file) as out:
-            out.write(b'{"displayTimeUnit":"ns","traceEvents":[\n')
+            out.write(EXPORT_OPENING + b'"displayTimeUnit":"ns","traceEvents":[\n')
             for lines in exporter.lines():
                 offsets = np.frombuffer(lines.buffers()[1], np.int32, len(lines) + 1)
                 out.write(lines.buffers()[2][: int(offsets[-1])])

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pyprof.analysis.layer_tree import folded_names
 from pyprof.cost.gpus import derived_peaks, listed_peaks
 from pyprof.markers import Frame, TensorSpec
 from pyprof.tables.intervals import Intervals
@@ -286,3 +287,31 @@ def test_diff_finds_what_changed_tells_noise_and_gates(tmp_path):
     for allowed, code in (("10", 1), ("25", 0)):
         done = run("pyprof", "diff", tmp_path / "a", tmp_path / "b", "--fail-above", allowed)
         assert (done.returncode, "+18.7%" in done.stdout) == (code, True)
+
+
+def test_ranges_that_count_steps_are_merged_and_those_that_recur_are_not(export):
+    loop = Loop(export)
+    for step in range(4):
+        start = loop.cpu
+        for block in range(3):
+            export.range(loop.cpu * US, (loop.cpu + 10) * US - 1, f"block {block}")
+            loop.linear(5)
+        export.range(start * US - 1, loop.cpu * US, f"batch {step}")
+        loop.end_step()
+    top = export.load().top(by="range")
+    assert dict(zip(top.name, top.time_ns, strict=True)) == {
+        f"batch * > block {block}": 5 * US for block in range(3)
+    }
+
+
+def test_long_gaps_that_no_rule_covers_are_pointed_out(export):
+    trace = looped(export, lambda loop: loop.op("relu", POINTWISE, 10, took=10_000))
+    assert trace.advise().empty
+    for answer in (trace.advise(), trace.summary()):
+        assert any("`pyprof idle` shows where" in note for note in answer.attrs["notes"])
+
+
+def test_instances_numbered_across_the_model_fold_with_their_blocks():
+    layers = [f"Net.Block_{n}.{inner}" for n in (0, 1) for inner in (f"MLP_{n}", "fc_1")]
+    folded = folded_names(dict.fromkeys(layers, "Any"))
+    assert set(folded.values()) == {"Net.Block_*.MLP_*", "Net.Block_*.fc_1"}

@@ -142,3 +142,9 @@ def test_diff_leaves_out_what_only_one_run_names(traces):
     printed = ask("diff", marked, bare)
     assert "Only one run names its ops" in printed
     assert "does not mark its data loader" in printed
+
+
+def test_unrelated_runs_are_not_silently_taken_for_ranks(traces):
+    runs = [traces / f"a100-{name}.sqlite" for name in ("emit-nvtx-mnist-amp", "mnist-no-nvtx")]
+    assert "`pyprof diff`" in " ".join(ask("steps", *runs).split())
+    assert "pyprof diff" not in ask("steps", traces / "h100-2proc-nccl-flash-emit-nvtx.sqlite")

@@ -34,4 +34,5 @@ def test_the_verdict_after_one_run_however_it_ends(tmp_path, bound, code):
     assert (tmp_path / "runs").read_text() == "ran with ['--lr', '1']\n"
     assert ("job.py:5" in done.stdout) == (bound == "Python")
     assert ("matmul" in done.stdout and "KeyError: 'late'" in done.stderr) == (bound == "compute")
+    assert not any(ours in done.stdout for ours in ("iterencode", "handle_torch_function"))
     assert "pyprof/" not in done.stdout + done.stderr

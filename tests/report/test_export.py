@@ -63,3 +63,12 @@ def test_a_mistyped_output_does_not_replace_a_script(export, tmp_path, command):
     (tmp_path / "train.py").write_text("pass")
     assert run("pyprof", command, export.save(), "-o", tmp_path / "train.py").returncode == 2
     assert (tmp_path / "train.py").read_text() == "pass"
+
+
+def test_an_export_is_not_taken_for_a_trace(export, tmp_path):
+    export.launch(0)
+    export.load()
+    exported(export.path, tmp_path)
+    done = run("pyprof", "summary", tmp_path / "out.json.gz")
+    assert done.returncode != 0
+    assert "is a timeline from `pyprof export`" in done.stderr

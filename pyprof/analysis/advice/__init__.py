@@ -7,10 +7,12 @@ from dataclasses import asdict, fields
 import pandas as pd
 
 from pyprof.analysis.advice import distributed, kernels, stalls
-from pyprof.analysis.advice.finding import LEAST_SHARE, Finding
+from pyprof.analysis.advice.finding import LEAST_SHARE, Finding, time_per_step
 from pyprof.analysis.answer import Answer
+from pyprof.analysis.idle import HOST, find_gaps
 from pyprof.analysis.run import Run
 
+_MUCH_IDLING = 0.2
 _GPU_RULES = (
     kernels.precision,
     kernels.layout_conversions,
@@ -28,6 +30,19 @@ _RULES = (
 )
 
 
+def unexplained_idling(run: Run) -> list[str]:
+    """No rule covers long gaps of unknown cause, and silence would suggest that all is well."""
+    gaps = find_gaps(run)
+    share = time_per_step(run, gaps[gaps.cause == HOST]) / max(run.step_ns, 1)
+    if share < _MUCH_IDLING:
+        return []
+    suspect = ", perhaps loading data" if run.batch_waits.empty else ""
+    return [
+        f"For {share:.0%} of the time the CPU does other work{suspect}, which no rule covers. "
+        "`pyprof idle` shows where."
+    ]
+
+
 def advise(run: Run) -> Answer:
     if "advice" not in run.memo:
         found = filter(None, (rule(run) for rule in (*_RULES, *(_GPU_RULES if run.on_gpu else ()))))
@@ -39,7 +54,7 @@ def advise(run: Run) -> Answer:
         ["saving_ns", "rule"], ascending=[False, True]
     )
     rows.insert(3, "share", rows.saving_ns / max(run.step_ns, 1))
-    notes = run.notes
+    notes = [*run.notes, *unexplained_idling(run)]
     if not run.on_gpu:
         notes.append("Advice on precision, fusion and launches needs a recording on a GPU.")
     elif run.measured.input_dtypes.isna().all():

@@ -61,7 +61,8 @@ def synchronization(run: Run) -> Finding | None:
         # torch's optimizers read their step counts, which stay on the CPU.
         reads = work[work.op.isin(_READS_OF_VALUES) & ~work.phase.isin(("optimizer", "data"))]
         reads = reads[reads.parent_id.isna()]
-        if len(run.measured_steps) < 2 or run.per_step(len(reads)) < 0.5:
+        reading_steps = len(reads[["worker", "step"]].drop_duplicates())
+        if reading_steps < 2 or run.per_step(reading_steps) < 0.5:
             return None
         evidence = (
             f"Each step reads a tensor's value {run.per_step(len(reads)):.3g} times, with "
