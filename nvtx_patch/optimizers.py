@@ -39,15 +39,22 @@ def install(
         if not patches.is_replaced(owner, name):
             patches.replace(owner, name, intercepted(getattr(owner, name), begin))
 
+    for_any: dict[str, Begin] = {
+        action: partial(ranges.begin_for_argument, action, 0) for action in ("step", "zero_grad")
+    }
+    # Only of torch's own methods is it known which ones launch nothing.
+    for_torchs = for_any | {
+        "zero_grad": ranges.begin_zero_grad,
+        "_init_group": ranges.begin_listing,
+    }
+
     def patch_class_of(optimizer: Optimizer) -> None:
-        for name in ("step", "zero_grad", "_init_group"):
+        for name in for_torchs:
             owner = next((kind for kind in type(optimizer).__mro__ if name in vars(kind)), None)
-            if not (ranges.is_in_use and owner and inspect.isfunction(method := vars(owner)[name])):
-                continue
-            if name != "step" and is_torchs(method):
-                patch(owner, name, ranges.begin_zero_grad if name == "zero_grad" else ranges.gather)
-            elif name != "_init_group":
-                patch(owner, name, partial(ranges.begin_for_argument, name, 0))
+            if ranges.is_in_use and owner and inspect.isfunction(method := vars(owner)[name]):
+                begins = for_torchs if is_torchs(method) else for_any
+                if name in begins:
+                    patch(owner, name, begins[name])
 
     for optimizer in existing:
         patch_class_of(optimizer)
@@ -112,7 +119,9 @@ class _OptimizerRanges:
             return end_range
         return self._without_mode(end_range)
 
-    def gather(self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
+    def begin_listing(
+        self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> End | None:
         """``_init_group`` lists gradients and state. In the first step it also fills the state."""
         has_state = self._ordinals.get(args[0]) in self._ordinals_that_stepped
         return self._without_mode(None) if has_state else None

@@ -17,9 +17,8 @@ def move_memory_marks(raw: RawTrace) -> None:
         if label.role is not Role.MEMORY:
             return NONE
         told = (label.attr(name) for name in ("holds", "layer", "name"))
-        texts = (None if value is None else str(value) for value in told)
+        holds, layer, name = (None if value is None else str(value) for value in told)
         location = str(label.attr("location"))
-        holds, layer, name = texts
         model = integer_or_none(label.attr("model"))
         return raw.details(
             MemoryDetail(location, "tensors", size(label) < 0, holds, layer, name, model)

@@ -50,10 +50,8 @@ def names(run: Run, work: pd.DataFrame, by: str) -> pd.Series[Any]:
         columns, name = ("file", "line"), place
     elif by == "kernel" and not run.on_gpu:
         columns, name = ("worker",), lambda _: None
-    elif by == "range":
-        work = pd.DataFrame({by: without_counters(run, work)})
-        columns, name = (by,), lambda value: value
     else:
+        work = without_counters(run, work).to_frame(by) if by == "range" else work
         columns, name = (by,), lambda value: value
     return derived(work, columns, lambda *values: name(*values) or unnamed(by))
 
