@@ -64,6 +64,8 @@ def nsys_command(
 ) -> list[str]:
     # CPU sampling needs privileges, slows the program, and adds nothing that the tables use.
     flags = {("--trace", "-t"): "cuda,nvtx", ("--sample", "-s"): "none", ("--cpuctxsw",): "none"}
+    # By default nsys sends SIGTERM to the whole job once it has its report.
+    flags["--kill",] = "none"
     if "--cuda-graph-trace" in _help(nsys):
         flags["--cuda-graph-trace",] = "node"
     given = {flag.partition("=")[0] for flag in extra_flags}

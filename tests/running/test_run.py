@@ -46,7 +46,8 @@ def test_an_unchanged_script_keeps_its_arguments_output_and_exit_code(tmp_path, 
     assert done.returncode == 7, done.stderr
     assert done.stdout.startswith("['--steps', 'x y', '-m'] __main__\n")
     assert "Sequential" in done.stdout
-    assert ("--cuda-graph-trace=node" in done.stderr) == (env["PYPROF_NSYS"] != "/no/nsys")
+    for flag in ("--cuda-graph-trace=node", "--kill=none"):
+        assert (flag in done.stderr) == (env["PYPROF_NSYS"] != "/no/nsys")
     assert linear_calls(tmp_path / "out") == [(0, 1), (1, 2)]
 
 
