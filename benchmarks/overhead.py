@@ -28,7 +28,7 @@ from torch import nn
 import pyprof
 from examples.train_gpt import CONTEXT, GPT, VOCABULARY
 from pyprof.markers import Kind, decode
-from pyprof.parsers.nsys.program import find_nsys
+from pyprof.parsers.opening.nsys_program import find_nsys
 
 WARM_UP_STEPS, TIMED_STEPS = 2, 5
 SHORT_TRACE_STEPS, LONG_TRACE_STEPS = 20, 220

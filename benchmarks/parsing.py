@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.traces import FOLDER, ROOT, grown_emit_nvtx, grown_own_markers
-from pyprof.parsers.nsys.program import find_nsys
+from pyprof.parsers.opening.nsys_program import find_nsys
 from tests.support.browser import chromium
 
 BIN = Path(sys.executable).parent

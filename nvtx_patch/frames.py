@@ -10,7 +10,7 @@ from types import FrameType
 import torch
 
 from pyprof import markers
-from pyprof.markers import Frame
+from pyprof.frames import Frame
 
 MAX_FRAMES = 64
 

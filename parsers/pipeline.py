@@ -12,23 +12,22 @@ import pyarrow as pa
 
 from pyprof import cost
 from pyprof.errors import EmptyCaptureError
-from pyprof.parsers.ahead import one_ahead
-from pyprof.parsers.columns import Columnist
-from pyprof.parsers.context import Carried
-from pyprof.parsers.graphs import GraphCaptures
-from pyprof.parsers.labels import Role, is_any
-from pyprof.parsers.launches import attach_launches
-from pyprof.parsers.memory_marks import move_memory_marks
-from pyprof.parsers.piece import Piece, with_cost_shares
-from pyprof.parsers.raw import OPEN, Progress, RawTrace, Work
-from pyprof.parsers.rows import Rows, concat, count, take
-from pyprof.parsers.spool import SAMPLE_STRIDE
-from pyprof.parsers.steps import Steps, find_steps
-from pyprof.parsers.structure import Structure
-from pyprof.parsers.survey import Survey, survey
-from pyprof.parsers.windows import keep_to_windows
+from pyprof.parsers.attribution.context import Carried
+from pyprof.parsers.attribution.graphs import GraphCaptures
+from pyprof.parsers.attribution.piece import Piece, with_cost_shares
+from pyprof.parsers.attribution.structure import Structure
+from pyprof.parsers.passes.launches import attach_launches
+from pyprof.parsers.passes.memory_marks import move_memory_marks
+from pyprof.parsers.passes.processes import Survey, survey
+from pyprof.parsers.passes.steps import Steps, find_steps
+from pyprof.parsers.passes.windows import keep_to_windows
+from pyprof.parsers.raw.labels import Role, is_any
+from pyprof.parsers.raw.read_ahead import one_ahead
+from pyprof.parsers.raw.spool import SAMPLE_STRIDE
+from pyprof.parsers.raw.trace import OPEN, Progress, RawTrace, Work
+from pyprof.parsers.to_arrow import Columnist
 from pyprof.tables import schema
-from pyprof.tables.selection import EVERYTHING, Selection
+from pyprof.tables.rows import Rows, concat, count, take
 
 Chunk = tuple[str, pa.Table]
 
@@ -49,7 +48,6 @@ class Options:
     tables: Collection[str] = tuple(schema.TABLES)
     step_range: str | None = None
     kernel_rules: tuple[Path, ...] = ()
-    selection: Selection = EVERYTHING
     # The rank of the file's first worker, if the trace does not tell: by its name, or its turn.
     named_rank: int | None = None
     first_rank: int = 0
@@ -66,9 +64,7 @@ def correlate(raw: RawTrace, options: Options, progress: Progress) -> Iterator[C
     keep_to_windows(raw)
     overview = survey(raw, options.named_rank, options.first_rank)
     _refuse_empty(raw, overview)
-    origin_ns = min(process.start for process in overview.processes.values())
-    for name, chunk in _chunks(raw, overview, rules, options, progress):
-        yield name, options.selection.apply(name, chunk, origin_ns)
+    yield from _chunks(raw, overview, rules, options, progress)
 
 
 def _chunks(

@@ -22,7 +22,7 @@ from pyprof.analysis.steps import steps
 from pyprof.analysis.summary import summary
 from pyprof.analysis.top import top
 from pyprof.errors import UsageError
-from pyprof.parsers.inputs import Inputs, combined
+from pyprof.parsers.opening.inputs import Inputs, combined
 from pyprof.parsers.pipeline import Options
 from pyprof.tables.frames import Tables
 from pyprof.tables.selection import Selection
@@ -139,8 +139,8 @@ def load(
         raise UsageError(f"Cannot select by time={time!r}.", "Give two limits, as in (2, 3.5).")
     selection = Selection(_kept(steps), time, _kept(devices), _kept(ranks))
     rules = tuple(map(Path, kernel_rules))
-    options = Options(step_range=step_range, kernel_rules=rules, selection=selection)
-    inputs = Inputs([os.fspath(one) for one in paths], options, scheduler)
+    options = Options(step_range=step_range, kernel_rules=rules)
+    inputs = Inputs([os.fspath(one) for one in paths], options, scheduler, selection)
     source = inputs.open()
     if inputs.failures:
         raise combined(inputs.failures)

@@ -16,12 +16,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Union
 
+from pyprof.frames import Frame
+
 VERSION = 1
 DOMAIN = "pyprof"
 PREFIX = "pyprof/"
 
 # nsys drops a plain message of 64 KB, and its pop then closes the enclosing range.
 MAX_TEXT_BYTES = 32_000
+
+# Two special values of what a block of memory holds. The first is the sum of all that was allocated
+# before a trace began. The second is a note, of no size, that autograd keeps the block.
+ALLOCATED_EARLIER = "allocated earlier"
+SAVED_FOR_BACKWARD = "saved for backward"
 
 _EMBEDDED_NAME = re.compile(DOMAIN + r"#([0-9]{1,9})#([0-9]{0,20})")
 
@@ -112,16 +119,6 @@ class Call:
     def tensors(self) -> Iterator[TensorSpec]:
         """The recorded tensor arguments, in order, with lists flattened."""
         yield from _tensors_in((*(self.args or ()), *(value for _, value in self.kwargs)))
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One stack frame. ``library`` marks installed packages and the standard library."""
-
-    file: str
-    line: int
-    function: str = ""
-    library: bool = False
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyprof
+from pyprof.compat.nvidia_pyprof.dict_reader import read_entries
+from pyprof.compat.nvidia_pyprof.outputs import COLUMNS, table_lines
 from pyprof.errors import InputError, PyprofError
-from pyprof.parsers.diagnostics import Diagnostics
 from pyprof.parsers.dialects import Labeller
-from pyprof.parsers.original_dicts import read_entries
-from pyprof.report.original import COLUMNS, table_lines
+from pyprof.parsers.raw.diagnostics import Diagnostics
 from pyprof.tables.schema import TABLES
 from tests.parsing.test_dialects import CONVOLUTION
 from tests.parsing.test_graphs import capture_and_replay

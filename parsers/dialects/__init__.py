@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 
 from pyprof import markers
-from pyprof.parsers.diagnostics import Diagnostics
 from pyprof.parsers.dialects import emit_nvtx, functions_trace, original, own
-from pyprof.parsers.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.diagnostics import Diagnostics
+from pyprof.parsers.raw.labels import IGNORED, Label, Role
 
 # Longer texts are not parsed. nsys itself drops plain messages from 64 KB on.
 MAX_MARKER_CHARACTERS = 1_000_000

@@ -11,8 +11,8 @@ import re
 from dataclasses import replace
 
 from pyprof.markers import Call, Opaque, TensorSpec, Value
-from pyprof.parsers.labels import IGNORED, Label, Role
-from pyprof.parsers.rows import NONE
+from pyprof.parsers.raw.labels import IGNORED, Label, Role
+from pyprof.tables.rows import NONE
 
 NODE_PREFIX = "autograd::engine::evaluate_function: "
 NODE_NAME = re.compile(r".*Backward(\d*|_\w+)|torch::autograd::\w+|AccumulateGrad|CopySlices")

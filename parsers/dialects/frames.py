@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 
-from pyprof.markers import Frame
+from pyprof.frames import Frame, is_library_path
 
 _PROFILED_AWAY = re.compile(r"-packages/(torch|pyprof|apex/pyprof|nvidia_dlprof\w*)/")
-_LIBRARY = re.compile(r"-packages/|/lib/python[\d.]+/|^<(?!ipython-input|stdin)")
 
 
 def frame_at(file: str, line: str, function: str = "") -> Frame | None:
@@ -15,4 +14,4 @@ def frame_at(file: str, line: str, function: str = "") -> Frame | None:
     path = file.replace("\\", "/")
     if _PROFILED_AWAY.search(path):
         return None
-    return Frame(file, int(line), function, bool(_LIBRARY.search(path)))
+    return Frame(file, int(line), function, is_library_path(file))

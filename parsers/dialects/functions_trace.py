@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from pyprof.parsers.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, Role
 
 DOMAIN = "PyTorch"
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from pyprof.markers import Call, Frame, Opaque, TensorList, TensorSpec, Value
+from pyprof.frames import Frame
+from pyprof.markers import Call, Opaque, TensorList, TensorSpec, Value
 from pyprof.parsers.dialects.frames import frame_at
 from pyprof.parsers.dialects.reprs import read_repr
-from pyprof.parsers.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, Role
 
 OPENING = re.compile(r"""\{['"](traceMarker|funcStack|mod|op|callid)['"]:""")
 

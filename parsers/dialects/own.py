@@ -9,7 +9,7 @@ from pyprof import markers
 from pyprof.errors import InputError
 from pyprof.markers import Call, Kind
 from pyprof.parsers.dialects.emit_nvtx import node
-from pyprof.parsers.labels import Label, Role
+from pyprof.parsers.raw.labels import Label, Role
 
 _ROLES = {
     Kind.OP: Role.OP,

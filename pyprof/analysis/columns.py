@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyprof.parsers.rows import combinations
 from pyprof.tables.arrays import Array
+from pyprof.tables.rows import combinations
 
 
 def integers(column: pd.Series[Any], missing: int = -1) -> Array:

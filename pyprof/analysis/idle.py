@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from pyprof.analysis.answer import Answer, place
 from pyprof.analysis.columns import derived, flags, integers
 from pyprof.analysis.range_names import without_counters
 from pyprof.analysis.run import Run
+from pyprof.frames import stack_frames
 from pyprof.tables.arrays import Array
 from pyprof.tables.intervals import Intervals
 
@@ -182,7 +182,6 @@ def _rows(frame: pd.DataFrame, positions: Array, names: list[str]) -> pd.DataFra
 
 
 def _parting_line(before: str | None, after: str | None, file: Any, line: Any) -> str | None:
-    pairs = zip((before or "").splitlines(), (after or "").splitlines(), strict=False)
-    frame = next((second for first, second in pairs if first != second), "")
-    found = re.fullmatch(r"(.*:\d+)(?: in .*)?", frame)
-    return found[1] if found and "-packages/" not in frame else place(file, line)
+    pairs = zip(stack_frames(before), stack_frames(after), strict=False)
+    frame = next((second for first, second in pairs if first != second), None)
+    return place(frame.file, frame.line) if frame and not frame.library else place(file, line)

@@ -8,7 +8,7 @@ import pandas as pd
 from pyprof.analysis.answer import Answer
 from pyprof.analysis.columns import derived, integers
 from pyprof.analysis.run import Run, with_models_told_apart
-from pyprof.tables.memory_kinds import EARLIER, SAVED
+from pyprof.markers import ALLOCATED_EARLIER, SAVED_FOR_BACKWARD
 
 _CURVE_POINTS = 1500
 _KINDS_BY_PHASE = {
@@ -80,7 +80,7 @@ def _counted(events: pd.DataFrame) -> pd.DataFrame:
     closes = same_block & (size[earlier] > 0) & (size[later] < 0)
     # A block can be reported twice: by its tensor and by the allocator, or by two windows.
     repeats = same_block & (np.sign(size[earlier]) == np.sign(size[later]))
-    counts = (size > 0) | (address == -1) | (events.holds == EARLIER).any()
+    counts = (size > 0) | (address == -1) | (events.holds == ALLOCATED_EARLIER).any()
     counts[later[closes]] = True
     counts[later[repeats]] = False
     # Each free gives back what its block's first report took.
@@ -108,12 +108,12 @@ def _with_notes(events: pd.DataFrame, notes: pd.DataFrame) -> pd.DataFrame:
         subset="index"
     )
     found = found.set_axis(found["index"].astype(int))
-    named = found[found.holds != SAVED]
+    named = found[found.holds != SAVED_FOR_BACKWARD]
     named = named[~named.index.duplicated()]
     events = events.astype({"holds": object, "layer": object})
     for column in ("holds", "layer"):
         events.loc[named.index, column] = named[column].astype(object)
-    return events.assign(saved=events.index.isin(found.index[found.holds == SAVED]))
+    return events.assign(saved=events.index.isin(found.index[found.holds == SAVED_FOR_BACKWARD]))
 
 
 def live_at(events: pd.DataFrame, position: int) -> pd.DataFrame:
@@ -121,7 +121,7 @@ def live_at(events: pd.DataFrame, position: int) -> pd.DataFrame:
     past = events.iloc[: position + 1]
     live: pd.DataFrame = past[(past["bytes"] > 0) & (past.freed_at > position)].copy()
     # Frees of blocks from before the trace come off their one sum.
-    is_sum = live.holds == EARLIER
+    is_sum = live.holds == ALLOCATED_EARLIER
     live.loc[is_sum, "bytes"] -= live["bytes"].sum() - past.in_use.iloc[-1]
     return live
 

@@ -11,8 +11,8 @@ from pyprof.analysis.answer import Answer
 from pyprof.analysis.columns import integers
 from pyprof.analysis.memory import changes, live_at
 from pyprof.analysis.run import Run
-from pyprof.parsers.nesting import nearest
 from pyprof.tables.arrays import Array
+from pyprof.tables.nesting import nearest
 
 _DESCRIPTION = ["op", "layer", "stack"]
 

@@ -13,8 +13,8 @@ from pyprof.analysis.step_windows import step_windows
 from pyprof.errors import UsageError
 from pyprof.tables.frames import Source, read_frame
 from pyprof.tables.intervals import Intervals
+from pyprof.tables.schema import MATRIX_CATEGORIES
 
-MATRIX = ("gemm", "convolution", "attention", "recurrent")
 _SHARED = [
     *("rank", "pid", "tid", "start_ns", "step", "phase", "layer", "layer_type", "model", "op"),
     *("op_id", "forward_op", "forward_op_id", "input_shapes", "input_dtypes", "params"),
@@ -93,7 +93,7 @@ class Run:
                 else "Widen the selection, or record with `pyprof run`, which marks operators.",
             )
         work["start_ns"] = integers(work.start_ns)
-        work["is_matrix"] = work.category.isin(MATRIX)
+        work["is_matrix"] = work.category.isin(MATRIX_CATEGORIES)
         work["is_communication"] = work.category == "communication"
         return with_models_told_apart(work)
 

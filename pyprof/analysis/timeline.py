@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from pyprof.analysis.columns import derived, integers
 from pyprof.analysis.run import Run
-from pyprof.parsers.nesting import Nest
 from pyprof.tables.arrays import Array, from_numpy, to_numpy
 from pyprof.tables.frames import to_frame
+from pyprof.tables.nesting import Nest
 
 _MOST_WORKERS = 4
 _MOST_STEPS = 5

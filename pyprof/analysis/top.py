@@ -18,7 +18,7 @@ from pyprof.analysis.range_names import without_counters
 from pyprof.analysis.run import Run
 from pyprof.cost.gpus import theoretical_occupancy
 from pyprof.errors import UsageError
-from pyprof.parsers.nesting import nearest
+from pyprof.tables.nesting import nearest
 
 GROUPINGS = ("layer", "op", "shape", "kernel", "line", "range", "category")
 _NEEDS_MARKERS = "Record with `pyprof run` or pyprof.init() to get them."

@@ -25,7 +25,7 @@ def bottleneck(
     from pyprof.live.doctor import examine
     from pyprof.live.recording import record_embedded
     from pyprof.nvtx_patch.run_settings import RunSettings
-    from pyprof.parsers.inputs import Inputs
+    from pyprof.parsers.opening.inputs import Inputs
     from pyprof.report import model_text
 
     if not Path(program[0]).is_file():

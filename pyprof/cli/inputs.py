@@ -14,7 +14,7 @@ import typer
 from pyprof.errors import UsageError
 
 if TYPE_CHECKING:
-    from pyprof.parsers.inputs import Inputs
+    from pyprof.parsers.opening.inputs import Inputs
 
 _MOST_NUMBERS = 10**7
 
@@ -52,26 +52,26 @@ class Reading:
         from pyprof.parsers.pipeline import Options
         from pyprof.tables.selection import Selection
 
-        selection = Selection(
+        self._selection = Selection(
             _numbers(steps, "--steps"),
             _seconds(time),
             _numbers(devices, "--devices"),
             _numbers(ranks, "--ranks"),
         )
         rules = tuple(kernel_rules or ())
-        self._options = Options(step_range=step_range, kernel_rules=rules, selection=selection)
+        self._options = Options(step_range=step_range, kernel_rules=rules)
         self._scheduler = scheduler
         self._opened: list[Inputs] = []
 
     def inputs(self, given: list[str]) -> Inputs:
-        from pyprof.parsers.inputs import Inputs
+        from pyprof.parsers.opening.inputs import Inputs
 
-        self._opened.append(Inputs(given, self._options, self._scheduler))
+        self._opened.append(Inputs(given, self._options, self._scheduler, self._selection))
         return self._opened[-1]
 
     def raise_failures(self) -> None:
         """A bad file fails the command, once the others have had their result."""
-        from pyprof.parsers.inputs import combined
+        from pyprof.parsers.opening.inputs import combined
 
         if failures := [failure for inputs in self._opened for failure in inputs.failures]:
             raise combined(failures)

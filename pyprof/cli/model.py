@@ -52,8 +52,8 @@ def time(
 ) -> None:
     """A model's forward and backward time, by layer and operator."""
     from pyprof.analysis.one_step import operator_times
+    from pyprof.compat.deepview.sqlite_reports import write_time_report
     from pyprof.live.measurement import measure
-    from pyprof.report.deepview_sqlite import write_time_report
     from pyprof.report.model_text import time_breakdown
 
     _prepare(output, log_file, debug)
@@ -69,8 +69,8 @@ def memory(
 ) -> None:
     """A model's weights, gradients, optimizer state, activations and peak, by layer."""
     from pyprof.analysis.one_step import activations
+    from pyprof.compat.deepview.sqlite_reports import write_memory_report
     from pyprof.live.measurement import measure
-    from pyprof.report.deepview_sqlite import write_memory_report
     from pyprof.report.model_text import memory_breakdown
 
     _prepare(output, log_file, debug)
@@ -104,9 +104,9 @@ def analysis(
     from pyprof.analysis.answer import plain
     from pyprof.analysis.data_parallel import data_parallel
     from pyprof.analysis.one_step import activations, operator_times
+    from pyprof.compat.deepview import analysis_json as shape
     from pyprof.live import probing
     from pyprof.live.measurement import measure
-    from pyprof.report import deepview_json as shape
     from pyprof.report import model_text
     from pyprof.tables.atomic import atomic_file
 

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from pyprof.api import load
+from pyprof.compat.nvidia_pyprof.dict_reader import read_entries
+from pyprof.compat.nvidia_pyprof.outputs import COLUMNS, kernel_dicts, table_lines
 from pyprof.errors import InputError, UsageError
-from pyprof.parsers.original_dicts import read_entries
-from pyprof.report.original import COLUMNS, kernel_dicts, table_lines
 
 
 def parse(file: Annotated[str, typer.Argument(help="A trace of any kind.")]) -> None:

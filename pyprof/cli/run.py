@@ -48,7 +48,7 @@ def run(
     """Record a Python script, unchanged, and say where its time went."""
     from pyprof.live.recording import record_embedded, record_with_nsys
     from pyprof.nvtx_patch.run_settings import RunSettings
-    from pyprof.parsers.nsys.program import INSTALL_HINT, find_nsys
+    from pyprof.parsers.opening.nsys_program import INSTALL_HINT, find_nsys
     from pyprof.tables.text import printable
 
     if not module and not Path(program[0]).exists():
@@ -96,7 +96,7 @@ def _new_folder(wanted: Path | None) -> Path:
 def _report(recording: Recording, folder: Path) -> None:
     from pyprof.analysis.run import Run
     from pyprof.analysis.summary import summary
-    from pyprof.parsers.inputs import Inputs, combined
+    from pyprof.parsers.opening.inputs import Inputs, combined
     from pyprof.report import answers
     from pyprof.report.html import write_report
     from pyprof.report.report_data import report_data

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-_MATMUL_FAMILIES = frozenset({"gemm", "convolution", "attention", "recurrent"})
+from pyprof.tables.schema import MATRIX_CATEGORIES
 
 _FIRST_CAPABILITY = {
     "float16": (7, 0),
@@ -25,7 +25,7 @@ def tensor_core_eligible(
     """None where the answer depends on something that is not known."""
     if family is None:
         return None
-    if family not in _MATMUL_FAMILIES or dtype in _NEVER:
+    if family not in MATRIX_CATEGORIES or dtype in _NEVER:
         return False
     if compute_capability is None:
         return None

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import pstats
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pyprof
+from pyprof.frames import is_pyprof_file
 
 # Capture runs in the profiled process, and so do the calls that only it makes.
-_OURS = os.path.dirname(pyprof.__file__) + os.sep
 _TO_THE_MODE = ("handle_torch_function",)
 # Capture also passes on the program's own calls: operators, modules and backward().
 _PASS_CALLS_ON = ("__torch_function__", "wrapper", "apply", "_call")
@@ -46,13 +44,13 @@ def read_profile(path: Path) -> PythonProfile:
 
 def _only_for_capture(callers_of: dict[_Function, set[_Function]]) -> set[_Function]:
     """Our functions, torch's way to our mode, and what nothing but those calls."""
-    found = {key for key in callers_of if key[0].startswith(_OURS) or key[2] in _TO_THE_MODE}
+    found = {key for key in callers_of if is_pyprof_file(key[0]) or key[2] in _TO_THE_MODE}
     while True:
-        keepers_of_books = {key for key in found if key[2] not in _PASS_CALLS_ON}
+        capture_internals = {key for key in found if key[2] not in _PASS_CALLS_ON}
         more = {
             key
             for key, callers in callers_of.items()
-            if key not in found and callers - {key} and callers - {key} <= keepers_of_books
+            if key not in found and callers - {key} and callers - {key} <= capture_internals
         }
         if not more:
             return found

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from pyprof.parsers.nsys.program import INSTALL_HINT, find_nsys
+from pyprof.parsers.opening.nsys_program import INSTALL_HINT, find_nsys
 
 _ASK_TORCH = """
 import json, torch

@@ -25,6 +25,7 @@ from pyprof.analysis.answer import plain
 from pyprof.analysis.memory import memory
 from pyprof.analysis.run import Run
 from pyprof.errors import PyprofError, UsageError
+from pyprof.frames import is_library_path
 from pyprof.live.measurement import log, measure
 from pyprof.live.probing import TASKS, batch_model
 from pyprof.report.html import render
@@ -92,7 +93,7 @@ class Project:
 
 class _ProjectFiles(watchfiles.DefaultFilter):
     def __call__(self, change: watchfiles.Change, path: str) -> bool:
-        return super().__call__(change, path) and "-packages" not in path
+        return super().__call__(change, path) and not is_library_path(path)
 
 
 def _is_edit(path: Path, since: float) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 from pyprof.analysis.run import Run
 from pyprof.errors import InputError, PyprofError
-from pyprof.parsers.inputs import Inputs
+from pyprof.parsers.opening.inputs import Inputs
 
 log = logging.getLogger("pyprof")
 

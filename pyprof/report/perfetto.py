@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from pyprof.analysis.run import Run
 from pyprof.analysis.timeline import clock_shifts
-from pyprof.parsers.formats import EXPORT_OPENING
+from pyprof.parsers.opening.formats import EXPORT_OPENING
 from pyprof.tables.arrays import Array, text_array, to_numpy
 from pyprof.tables.atomic import atomic_file
 

@@ -19,12 +19,12 @@ from pyprof.analysis.memory import memory
 from pyprof.analysis.ranks import ranks
 from pyprof.analysis.roofline import roofline
 from pyprof.analysis.run import Run
+from pyprof.analysis.source_files import read_sources
 from pyprof.analysis.step_windows import PARTS
 from pyprof.analysis.summary import summary
 from pyprof.analysis.timeline import timeline
 from pyprof.analysis.top import top
 from pyprof.report.answers import scope_line
-from pyprof.report.sources import read_sources
 
 _MOST_ROWS = 1000
 _MOST_LAYERS = 3000

@@ -17,6 +17,8 @@ VERSION_KEY = b"pyprof.schema_version"
 TABLE_KEY = b"pyprof.table"
 
 PHASES = ("forward", "backward", "recompute", "optimizer", "data")
+# Categories whose time is matrix multiplication, whatever helpers they call.
+MATRIX_CATEGORIES = ("gemm", "convolution", "attention", "recurrent")
 RANGE_SEPARATOR = " > "
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())

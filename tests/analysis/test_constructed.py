@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from pyprof.analysis.layer_tree import folded_names
 from pyprof.cost.gpus import derived_peaks, listed_peaks
-from pyprof.markers import Frame, TensorSpec
+from pyprof.frames import Frame
+from pyprof.markers import TensorSpec
 from pyprof.tables.intervals import Intervals
 from tests.support.commands import run
 from tests.support.exports import GEMM, POINTWISE, Export, values

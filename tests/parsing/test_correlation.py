@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from pyprof.markers import Frame, TensorSpec
+from pyprof.frames import Frame
+from pyprof.markers import TensorSpec
 from tests.support.exports import GEMM, oddities, values
 
 

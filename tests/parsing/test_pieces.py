@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 
 import pyprof
-from pyprof.parsers import database, launches, pipeline, spool
+from pyprof.parsers import pipeline
+from pyprof.parsers.passes import launches
+from pyprof.parsers.raw import spool
+from pyprof.parsers.readers import database
 from tests.parsing.test_graphs import capture_and_replay
 from tests.support.commands import succeed
 from tests.support.environment import record

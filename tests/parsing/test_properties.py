@@ -9,8 +9,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyprof.parsers.nesting import Nest
-from pyprof.parsers.nsys.counters import split_counters
+from pyprof.parsers.readers.nsys.counters import split_counters
+from pyprof.tables.nesting import Nest
 from tests.support.exports import Export, values
 
 threads = st.integers(1, 3)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import pyprof
-from pyprof.markers import Frame
+from pyprof.frames import Frame
 from tests.analysis.test_on_real_traces import ask
 from tests.support.browser import chromium, opened
 from tests.support.commands import succeed

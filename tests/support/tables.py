@@ -3,7 +3,7 @@
 import pandas as pd
 
 from pyprof.api import Trace
-from pyprof.parsers.inputs import Inputs
+from pyprof.parsers.opening.inputs import Inputs
 from pyprof.parsers.pipeline import Options
 from pyprof.tables.schema import TABLES
 

@@ -8,15 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import pyprof
-
-_OURS = os.path.dirname(pyprof.__file__) + os.sep
-
-
-def is_project_file(file: str, root: Path) -> bool:
-    path = Path(file)
-    is_installed = any(part.endswith("-packages") for part in path.parts)
-    return path.is_relative_to(root) and not is_installed and not file.startswith(_OURS)
+from pyprof.frames import is_project_file, is_pyprof_file
 
 
 def project_frames(frames: Iterable[traceback.FrameSummary]) -> list[tuple[str, int]]:
@@ -29,7 +21,9 @@ def project_frames(frames: Iterable[traceback.FrameSummary]) -> list[tuple[str, 
 def without_our_frames(error: BaseException) -> traceback.TracebackException:
     told = traceback.TracebackException.from_exception(error)
     told.stack[:] = [
-        frame for frame in told.stack if not frame.filename.startswith((_OURS, "<frozen"))
+        frame
+        for frame in told.stack
+        if not (is_pyprof_file(frame.filename) or frame.filename.startswith("<frozen"))
     ]
     return told
 

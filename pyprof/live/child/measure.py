@@ -15,8 +15,8 @@ import torch
 import pyprof
 from pyprof.live.child import energy, entry_point, failures, gradients
 from pyprof.live.child.entry_point import Workload
+from pyprof.markers import SAVED_FOR_BACKWARD
 from pyprof.nvtx_patch import session
-from pyprof.tables.memory_kinds import SAVED
 
 _WARM_UP_STEPS = 2
 _RECORDED_STEPS = 5
@@ -42,7 +42,7 @@ def _record_time(workload: Workload, path: Path) -> None:
 
 def _record_memory(workload: Workload, path: Path) -> None:
     def pack(tensor: torch.Tensor) -> torch.Tensor:
-        session.note_block(tensor, SAVED)
+        session.note_block(tensor, SAVED_FOR_BACKWARD)
         with torch._C.DisableTorchFunction():
             return tensor.detach()  # the tensor itself would keep its own node alive
 

@@ -1,0 +1,131 @@
+"""Where in the program a range is: its layer and its call stack, joined from the markers' pieces."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from pyprof.frames import Frame, innermost_user_frame, stack_text
+from pyprof.parsers.raw.labels import Label, Role, per_label
+from pyprof.parsers.raw.trace import integer_or_none
+from pyprof.tables.rows import NONE, Array, Interner, map_distinct
+
+_MOST_FRAMES = 256
+
+
+@dataclass(frozen=True)
+class Place:
+    layer: str | None = None
+    layer_type: str | None = None
+    model: int | None = None
+    frames: tuple[Frame, ...] = ()
+
+    @cached_property
+    def columns(
+        self,
+    ) -> tuple[str | None, str | None, int | None, str | None, int | None, str | None]:
+        """layer, layer_type, model, file, line and stack."""
+        own = innermost_user_frame(self.frames)
+        file, line = (own.file, own.line or None) if own else (None, None)
+        return self.layer, self.layer_type, self.model, file, line, stack_text(self.frames)
+
+
+NOWHERE = Place()
+
+
+def _enclosing_layers(layer: str | None) -> list[str | None]:
+    parts = layer.split(".") if layer else []
+    return [".".join(parts[:length]) or None for length in range(len(parts), -1, -1)]
+
+
+def _distance(place: Place, other: Place) -> tuple[bool, int, str]:
+    pairs = enumerate(zip(place.frames, other.frames, strict=False))
+    shared = next((depth for depth, (a, b) in pairs if a != b), len(place.frames))
+    return place.model != other.model, -shared, repr(place.columns)
+
+
+class Places:
+    def __init__(self, labels: list[Label]) -> None:
+        self._places: Interner[Place] = Interner()
+        self._sites: Interner[Label] = Interner()
+        # What a label adds to the place around it, or NONE. Shapes play no part, so these are few.
+        self.site = per_label(labels, self._site_of, np.int32)
+        self._enter = cache(self._enter_uncached)
+        self._visited: defaultdict[tuple[str | None, object], set[int]] = defaultdict(set)
+
+    def __getitem__(self, place: int) -> Place:
+        return self._places.get(place) or NOWHERE
+
+    def _site_of(self, label: Label) -> int:
+        if label.role in (Role.MODULE, Role.LAYER):
+            return self._sites(label)
+        if label.role is Role.OP and (layer := label.attr("layer")):  # compiled backward code
+            return self._sites(Label(Role.MODULE, str(layer), attrs=label.attrs))
+        if label.frames or label.whole_stack:
+            return self._sites(Label(Role.FRAMES, "", None, label.frames, label.whole_stack))
+        return NONE
+
+    def _enter_uncached(self, outer_id: int, site_id: int, is_recomputed: int) -> int:
+        if site_id == NONE:
+            return outer_id
+        outer, site = self[outer_id], self._sites[site_id]
+        is_absolute = site.role is Role.MODULE and not site.relative
+        landmark = site.frames[-1:] if site.role is Role.FRAMES else site.name
+        if is_recomputed:
+            for layer in [None] if is_absolute else _enclosing_layers(outer.layer):
+                if visited := self._visited.get((layer, landmark)):
+                    return min(visited, key=lambda place: _distance(self[place], outer))
+            outer = (
+                replace(outer, layer=None, layer_type=None, model=None) if site.relative else outer
+            )
+        place = self._places(self._entered(outer, site))
+        if not is_recomputed:
+            self._visited[None if is_absolute else outer.layer, landmark].add(place)
+        return place
+
+    @staticmethod
+    def _entered(outer: Place, site: Label) -> Place:
+        frames = site.frames if site.whole_stack else outer.frames + site.frames
+        place = replace(outer, frames=frames[-_MOST_FRAMES:])
+        if site.role is not Role.FRAMES:
+            name = site.name.removeprefix("layer:") if site.role is Role.LAYER else site.name
+            nested = site.relative and outer.layer
+            layer_type, model = site.attr("type"), site.attr("model")
+            if not nested and site.attr("instance") is not None:  # a root goes by its class
+                name, model = str(layer_type), site.attr("instance")
+            place = replace(
+                place,
+                layer=f"{outer.layer}.{name}"[-4000:] if nested else name,
+                layer_type=layer_type if isinstance(layer_type, str) else None,
+                model=outer.model if nested else integer_or_none(model) or 0,
+            )
+        return place
+
+    def resolve(
+        self, site: Array, outer_row: Array, outer_place: Array, recomputed: Array
+    ) -> Array:
+        """Each row's place: its site entered from another row's place, or else from a given one.
+
+        Recomputation starts inside whichever node first needs it, and that may be of another layer.
+        So such a row takes the place that its site had in the forward pass, nearest to the node's.
+
+        All arrays are padded for NONE, and following ``outer_row`` always ends at NONE.
+        """
+        place = np.full(len(site), NONE)
+        done = (site == NONE) & (outer_row == NONE)
+        place[done] = outer_place[done]
+        waiting = np.flatnonzero(~done)
+        while len(waiting):
+            is_ready = done[outer_row[waiting]]
+            if (is_ready & ~recomputed[waiting]).any():
+                is_ready &= ~recomputed[waiting]
+            if not is_ready.any():  # only times that cannot be right make a cycle
+                break
+            rows, waiting = waiting[is_ready], waiting[~is_ready]
+            outer = np.where(outer_row[rows] == NONE, outer_place[rows], place[outer_row[rows]])
+            place[rows] = map_distinct(self._enter, outer, site[rows], recomputed[rows])
+            done[rows] = True
+        return place

@@ -1,0 +1,1 @@
+"""From what the user named to tables: paths, formats, compression and many files at once."""

@@ -1,0 +1,96 @@
+"""Joining GPU work to the call that launched it: by process and correlation id, never by name."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from pyprof.parsers.raw.trace import CALL_LAYOUT, RawTrace, Work
+from pyprof.tables.rows import NONE, Array, Rows, concat, empty, factorize, padded, take
+
+CALLS_JOINED_UNSIFTED = 2**18
+
+_Spans = dict[int, tuple[int, int]]
+
+
+def attach_launches(raw: RawTrace) -> None:
+    """Move ``raw.work`` into ``raw.launched``, one block at a time."""
+    call_spans = [
+        _spans(calls["thread"] >> 32, calls["correlation"])
+        for calls in raw.calls.scan("thread", "correlation")
+    ]
+    for work in raw.work.drain():
+        wanted = _spans(work["process"], work["correlation"])
+        blocks = [
+            block
+            for block, spans in zip(raw.calls.blocks, call_spans, strict=True)
+            if _meet(spans, wanted)
+        ]
+        nearby = map(raw.calls.read, blocks)
+        # One block of rare work, such as copies, can span all the calls of a trace.
+        if sum(block.size for block in blocks) > CALLS_JOINED_UNSIFTED:
+            keys = np.sort(_key(work["process"], work["correlation"]))
+            nearby = map(partial(_with_key_among, keys), nearby)
+        joined = _join(work, concat([empty(CALL_LAYOUT), *nearby]))
+        _count_oddities(raw, joined)
+        raw.launched.append(joined)
+    for _ in raw.calls.drain():
+        pass
+
+
+def _spans(process: Array, correlation: Array) -> _Spans:
+    """Each process's lowest and highest id. Ids grow with time, so few blocks meet."""
+    codes, processes = factorize(process)
+    low = np.full(len(processes), np.iinfo(np.int64).max)
+    high = np.full(len(processes), NONE)
+    np.minimum.at(low, codes, correlation)
+    np.maximum.at(high, codes, correlation)
+    return dict(zip(processes.tolist(), zip(low.tolist(), high.tolist(), strict=True), strict=True))
+
+
+def _meet(first: _Spans, second: _Spans) -> bool:
+    return any(
+        first[process][0] <= second[process][1] and second[process][0] <= first[process][1]
+        for process in first.keys() & second.keys()
+    )
+
+
+def _key(process: Array, correlation: Array) -> Array:
+    key: Array = (process.astype(np.int64) << 32) | (correlation & 0xFFFFFFFF)
+    return key
+
+
+def _with_key_among(sorted_keys: Array, calls: Rows) -> Rows:
+    keys = _key(calls["thread"] >> 32, calls["correlation"])
+    return take(calls, padded(sorted_keys)[np.searchsorted(sorted_keys, keys)] == keys)
+
+
+def _join(work: Rows, calls: Rows) -> Rows:
+    calls = take(calls, calls["correlation"] > 0)
+    call_keys = _key(calls["thread"] >> 32, calls["correlation"])
+    order = np.argsort(call_keys, kind="stable")
+    if not np.diff(call_keys[order]).all():
+        order = np.lexsort((calls["start"], calls["rank"], call_keys))
+    keys = _key(work["process"], work["correlation"])
+    candidate = padded(order)[np.searchsorted(call_keys[order], keys)]
+    found = padded(call_keys)[candidate] == keys
+    launch = np.where(found, candidate, NONE)
+    return {
+        **work,
+        "thread": padded(calls["thread"])[launch],
+        "launch": np.where(found, padded(calls["start"])[launch], work["start"]),
+        "launch_end": np.where(found, padded(calls["end"])[launch], work["start"]),
+    }
+
+
+def _count_oddities(raw: RawTrace, work: Rows) -> None:
+    is_kernel = work["kind"] == Work.KERNEL
+    oddities = {
+        "kernel_without_launch": is_kernel & (work["thread"] == NONE),
+        "kernel_before_launch": is_kernel & (work["start"] < work["launch"]),
+        "kernel_zero_length": is_kernel & (work["start"] == work["end"]),
+        "whole_graph_replay": work["kind"] == Work.GRAPH_REPLAY,
+    }
+    for kind, odd in oddities.items():
+        raw.diagnostics.add(kind, np.count_nonzero(odd))

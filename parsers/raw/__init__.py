@@ -1,0 +1,1 @@
+"""The raw tables that every reader fills, whatever the file's format."""

@@ -1,0 +1,1 @@
+"""One reader for each format. All fill the same raw tables."""

@@ -1,0 +1,138 @@
+"""Reading torch.profiler's operators, modules and Python frames into labels."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from dataclasses import replace
+from typing import Any
+
+from pyprof.markers import Call, Opaque, TensorList, TensorSpec, Value
+from pyprof.parsers.dialects import emit_nvtx
+from pyprof.parsers.dialects.frames import frame_at
+from pyprof.parsers.raw.labels import IGNORED, Label, Role
+
+# The arguments of an operator's event that say what it is, as opposed to which call it was.
+DESCRIBING = (
+    *("Input Dims", "Input dims", "Input type", "Concrete Inputs", "Call stack"),
+    *("Collective name", "dtype", "In msg nelems", "Out msg nelems", "Group size"),
+)
+
+_DTYPES = {
+    "float": ("float32", 4),
+    "double": ("float64", 8),
+    "half": ("float16", 2),
+    "bfloat16": ("bfloat16", 2),
+    "long int": ("int64", 8),
+    "long": ("int64", 8),
+    "int": ("int32", 4),
+    "short int": ("int16", 2),
+    "short": ("int16", 2),
+    "signed char": ("int8", 1),
+    "char": ("int8", 1),
+    "unsigned char": ("uint8", 1),
+    "byte": ("uint8", 1),
+    "bool": ("bool", 1),
+    "complex<float>": ("complex64", 8),
+    "complex<double>": ("complex128", 16),
+    "float8_e4m3fn": ("float8_e4m3fn", 1),
+    "float8_e5m2": ("float8_e5m2", 1),
+}
+_COLLECTIVES = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
+_FRAME = re.compile(r"(.{1,1000}?)\((\d{1,9})\): (.*)")
+_MODULE = re.compile(r"nn\.Module: (.+)_(\d{1,9})")
+# torch.profiler cuts sys.path from file names, so a package is known by its name alone.
+_PACKAGES = sys.stdlib_module_names | {
+    *("accelerate", "apex", "datasets", "deepspeed", "diffusers", "einops", "flash_attn"),
+    *("lightning", "megatron", "numpy", "pandas", "peft", "PIL", "pytorch_lightning", "ray"),
+    *("scipy", "sglang", "timm", "torchaudio", "torchvision", "tqdm", "transformer_engine"),
+    *("transformers", "triton", "vllm", "wandb", "xformers"),
+}
+
+
+def python_label(name: str) -> Label:
+    if module := _MODULE.fullmatch(name):
+        attrs = json.dumps({"type": module[1], "instance": int(module[2])})
+        return Label(Role.MODULE, f"{module[1]}_{module[2]}", relative=True, attrs=attrs)
+    frames = _frames([name])
+    return Label(Role.FRAMES, frames=frames) if frames else IGNORED
+
+
+def _frames(entries: list[str]) -> tuple[Any, ...]:
+    frames = []
+    for found in filter(None, map(_FRAME.fullmatch, entries)):
+        package = found[1].partition("/")[0].removesuffix(".py")
+        frame = None if package in ("torch", "pyprof") else frame_at(found[1], found[2], found[3])
+        if frame:
+            frames.append(replace(frame, library=frame.library or package in _PACKAGES))
+    return tuple(frames)
+
+
+def operator_label(name: str, described: dict[str, Any], numbered: bool) -> Label:
+    """Old traces list record_function's ranges among the operators."""
+    label = emit_nvtx.read(name + (", seq = 0" if numbered else "") + ", op_id = 0")
+    if label.role is not Role.OP:
+        return label
+    call = Call(label.name, _arguments(described), _collective(described))
+    label = replace(label, call=call)
+    if emit_nvtx.NODE_NAME.fullmatch(name) and described.get("in backward"):
+        return replace(label, attrs=emit_nvtx.node(name).attrs)
+    if isinstance(stack := described.get("Call stack"), str):
+        return replace(label, frames=_frames(stack.split(";")[::-1]), whole_stack=True)
+    return label
+
+
+def _arguments(described: dict[str, Any]) -> tuple[Value, ...] | None:
+    shapes = described.get("Input Dims", described.get("Input dims"))
+    if not isinstance(shapes, list):
+        return () if "Collective name" in described else None
+
+    def alongside(key: str) -> list[Any]:
+        values = described.get(key)
+        fits = isinstance(values, list) and len(values) == len(shapes)
+        return [*values] if fits and values else [None] * len(shapes)
+
+    return tuple(map(_argument, shapes, alongside("Input type"), alongside("Concrete Inputs")))
+
+
+def _dtype(name: object) -> tuple[str, int] | None:
+    return _DTYPES.get(str(name).removeprefix("c10::").lower())
+
+
+def _argument(shape: Any, kind: Any, concrete: Any) -> Value:
+    # Old traces call a scalar argument's type `Int`, `Bool` or `Double`.
+    is_tensor = isinstance(kind, str) and (kind.islower() or kind.startswith("c10::"))
+    value = emit_nvtx.value_of_shape(shape)
+    if is_tensor and (shape == [] or isinstance(value, TensorSpec)):
+        dtype = _dtype(kind)
+        return TensorSpec(tuple(shape), dtype[0] if dtype else None)
+    if kind == "TensorList" and isinstance(shape, list) and shape:
+        tensors = [TensorSpec(()) if one == [] else emit_nvtx.value_of_shape(one) for one in shape]
+        known = [tensor for tensor in tensors if isinstance(tensor, TensorSpec)]
+        if len(known) == len(tensors):
+            return TensorList(tuple(known[:8]), len(known), sum(t.numel or 0 for t in known))
+    return _concrete(concrete) if isinstance(concrete, str) and concrete else value
+
+
+def _concrete(text: str) -> Value:
+    """Floats are left out: a learning rate would make every call's label a new one."""
+    if text.startswith("[") and text.endswith("]") and len(text) < 400:
+        return tuple(_concrete(item.strip(" []")) for item in text[1:-1].split(",") if item.strip())
+    if re.fullmatch(r"-?[0-9]{1,19}", text):
+        return int(text)
+    return {"True": True, "False": False, "0.": 0.0}.get(text, Opaque("float"))
+
+
+def _collective(described: dict[str, Any]) -> tuple[tuple[str, Value], ...]:
+    if "Collective name" not in described:
+        return ()
+    name = re.sub(r"^_|_base$|_into_tensor.*|_tensor.*", "", str(described["Collective name"]))
+    facts: dict[str, Value] = {"collective": _COLLECTIVES.get(name, name)}
+    counts = [described.get(key) for key in ("In msg nelems", "Out msg nelems")]
+    sizes = [count for count in counts if isinstance(count, int)]
+    if sizes and (dtype := _dtype(described.get("dtype"))):
+        facts["bytes"] = max(sizes) * dtype[1]
+    if isinstance(described.get("Group size"), int):
+        facts["group_size"] = described["Group size"]
+    return tuple(facts.items())

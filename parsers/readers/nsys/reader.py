@@ -1,0 +1,89 @@
+"""Reading an nsys SQLite export. Tables and columns are tested for; version numbers never are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyprof.errors import InputError
+from pyprof.parsers.raw.read_ahead import in_parallel
+from pyprof.parsers.raw.trace import Progress, RawTrace, integer_or_none
+from pyprof.parsers.readers.database import Database
+from pyprof.parsers.readers.nsys.cuda_events import CudaEvents
+from pyprof.parsers.readers.nsys.hardware import read_devices
+from pyprof.parsers.readers.nsys.ids import PID_MASK, thread_of
+from pyprof.parsers.readers.nsys.nvtx_events import NvtxEvents
+
+_LOST_EVENTS = re.compile(r"dropped|\blost\b|overflow", re.IGNORECASE)
+_WARNING, _ERROR = 2, 3
+
+
+def is_export(database: Database) -> bool:
+    return bool(database.tables & {"StringIds", "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_KERNEL"})
+
+
+def read_export(database: Database, raw: RawTrace, progress: Progress) -> None:
+    _refuse_unfinished(database)
+    strings = {
+        key: text for key, text in database.select("StringIds", "id", "value") if type(text) is str
+    }
+    _read_descriptions(database, strings, raw)
+    nvtx, cuda = NvtxEvents(database, strings, raw), CudaEvents(database, strings, raw)
+    jobs: list[tuple[Callable[[str], Any], str, Callable[[Any], None]]] = [
+        *((nvtx.read, query, nvtx.add) for query in nvtx.queries()),
+        *((cuda.read, query, add) for query, add in cuda.queries()),
+    ]
+    for index, batch in enumerate(in_parallel(lambda job: job[0](job[1]), jobs)):
+        if batch is not None:
+            jobs[index][2](batch)
+        progress("Reading", (index + 1) / len(jobs))
+    nvtx.finish(cuda.latest_ns)
+
+
+def _refuse_unfinished(database: Database) -> None:
+    if not any(name.startswith(("CUPTI_", "NVTX_", "TARGET_INFO_")) for name in database.tables):
+        raise InputError(
+            f"{database.shown_as} is an unfinished export: it has no event tables.",
+            "The export probably failed, as it does when nsys is older than the report. Run "
+            "`nsys export --type sqlite REPORT` where the report was recorded.",
+        )
+
+
+def _read_descriptions(database: Database, strings: dict[int, str], raw: RawTrace) -> None:
+    raw.pid_mask = PID_MASK
+    raw.devices = read_devices(database)
+    for thread, name in database.select("ThreadNames", "globalTid", "nameId"):
+        if isinstance(thread, int) and name in strings:
+            raw.thread_names[int(thread_of(np.array([thread]))[0])] = strings[name]
+    for severity, text in database.select("DIAGNOSTIC_EVENT", "severity", "text"):
+        if severity in (_WARNING, _ERROR) and isinstance(text, str):
+            summary = text.strip().partition("\n")[0].strip()[:300]
+            raw.recorder_warnings.append(summary)
+            if _LOST_EVENTS.search(summary):
+                raw.diagnostics.add("recorder_warning", subject=summary)
+    raw.clock_offset_ns = _clock_offset(database)
+    raw.rank = _launchers_rank(database)
+
+
+def _launchers_rank(database: Database) -> int | None:
+    """This one number is all that is taken from the recorded environment, which holds secrets."""
+    settings = [str(value) for (value,) in database.select("META_DATA_CAPTURE", "value")]
+    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
+        for setting in settings:
+            if found := re.fullmatch(rf'{variable}="?([0-9]{{1,6}})"?', setting):
+                return int(found[1])
+    return None
+
+
+def _clock_offset(database: Database) -> int | None:
+    settings = dict(database.select("META_DATA_EXPORT", "name", "value"))
+    shift = str(settings.get("EXPORT_PARAM_TIME_SHIFT", "0"))
+    shift_ns = int(shift) if re.fullmatch(r"-?[0-9]{1,18}", shift) else 0
+    if settings.get("EXPORT_PARAM_TIME_NORMALIZE") == "true":
+        return -shift_ns
+    starts = database.select("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")
+    epoch_ns = integer_or_none(starts[0][0]) if starts else None
+    return None if epoch_ns is None else epoch_ns - shift_ns

@@ -1,0 +1,1 @@
+"""DeepView.Profile and Skyline: their SQLite reports and their JSON."""

@@ -1,0 +1,198 @@
+"""The parts of DeepView's JSON. As in protobuf's JSON, 64-bit integers are strings."""
+
+from __future__ import annotations
+
+import base64
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pyprof.analysis.answer import Answer, plain
+from pyprof.analysis.batch_size import BatchModel
+from pyprof.analysis.columns import flags
+from pyprof.analysis.hardware import peaks_of
+from pyprof.analysis.roofline import costed_calls, projection
+from pyprof.analysis.run import Run
+from pyprof.analysis.source_files import read_sources
+from pyprof.compat.deepview.sqlite_reports import frames_in_project
+from pyprof.cost.gpus import listed_names, named_peaks
+from pyprof.errors import ToolError
+
+Json = dict[str, Any]
+
+
+@dataclass
+class _Node:
+    name: str
+    frames: list[tuple[str, int]] = field(default_factory=list)
+    sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    children: dict[object, _Node] = field(default_factory=dict)
+
+
+def _tree(leaves: Iterable[tuple[str | None, str, list[tuple[str, int]], Json]]) -> _Node:
+    """Layers above their operators or weights. Each node holds the sums of all below it."""
+    root = _Node("step")
+    for index, (layer, name, frames, amounts) in enumerate(leaves):
+        path = [root]
+        for part in layer.split(".") if layer else ():
+            path.append(path[-1].children.setdefault(part, _Node(part)))
+        leaf = path[-1].children[index] = _Node(name, frames[:1])
+        for node in (*path, leaf):
+            for key, amount in amounts.items():
+                node.sums[key] += amount or 0
+    return root
+
+
+def _context(file: str, line: int) -> Json:
+    return {"filePath": {"components": list(Path(file).parts)}, "lineNumber": line}
+
+
+def _in_pre_order(node: _Node, describe: Callable[[dict[str, float]], Json]) -> list[Json]:
+    own = {"name": node.name, "numChildren": len(node.children)}
+    own |= {"contexts": [_context(*frame) for frame in node.frames], **describe(node.sums)}
+    return [
+        own,
+        *(row for child in node.children.values() for row in _in_pre_order(child, describe)),
+    ]
+
+
+def _operator_tree(times: Answer, kept: Answer | None = None) -> _Node:
+    def key(row: Json) -> tuple[Any, ...]:
+        return row["op"], row["layer"], row["stack"], row["turn"]
+
+    # Time and memory come from two recordings of the same step.
+    rows = {key(row): row for row in plain(times.rows)}
+    for row in plain(kept.rows) if kept else ():
+        rows.setdefault(key(row), row)["bytes"] = row["bytes"]
+    return _tree(
+        (
+            *(row["layer"], row["op"], frames_in_project(row["stack"])),
+            {name: value for name, value in row.items() if name.endswith(("_ns", "bytes"))},
+        )
+        for row in rows.values()
+    )
+
+
+def breakdown(facts: Json, times: Answer, kept: Answer) -> Json:
+    def operation(sums: dict[str, float]) -> Json:
+        both = {f"{way}Ms": sums[f"{way}_ns"] / 1e6 for way in ("forward", "backward")}
+        return {"operation": {**both, "sizeBytes": f"{sums['bytes']:.0f}"}}
+
+    def weight(sums: dict[str, float]) -> Json:
+        return {
+            "weight": {"sizeBytes": f"{sums['own']:.0f}", "gradSizeBytes": f"{sums['grad']:.0f}"}
+        }
+
+    weights = _tree(
+        (w["layer"], w["name"], w["frames"], {"own": w["bytes"], "grad": w["gradient_bytes"]})
+        for w in facts["weights"]
+    )
+    return {
+        "peakUsageBytes": str(kept.facts["peak_bytes"]),
+        "memoryCapacityBytes": facts["memory_capacity"] and str(facts["memory_capacity"]),
+        "iterationRunTimeMs": times.facts["step_ns"] / 1e6,
+        "batchSize": facts["batch_size"],
+        "operationTree": _in_pre_order(_operator_tree(times, kept), operation),
+        "weightTree": _in_pre_order(weights, weight),
+        "optimizerMs": times.facts["optimizer_ns"] / 1e6,
+        "remainderMs": times.facts["remainder_ns"] / 1e6,
+        "optimizerStateBytes": str(kept.facts["optimizer_bytes"]),
+    }
+
+
+def throughput(facts: Json, model: BatchModel, capacity_bytes: float | None) -> Json:
+    file, line = facts["batch_size_place"]
+    beyond_probes = 2 * max(probe["batch_size"] for probe in model.probes)
+    slope = model.time_ms.slope
+    return {
+        "samplesPerSecond": 1e3 * facts["batch_size"] / facts["step_ms"],
+        "predictedMaxSamplesPerSecond": 1e3 / slope if slope > 0 else None,
+        "runTimeMs": asdict(model.time_ms),
+        "peakUsageBytes": asdict(model.peak_line(beyond_probes)),
+        "batchSizeContext": _context(os.path.relpath(file), line),
+        "canManipulateBatchSize": False,
+        "fitError": {"runTime": model.time_error, "peakUsage": model.memory_error},
+        "largestBatchSize": model.largest_batch(capacity_bytes),
+        "memoryLimitBytes": capacity_bytes and f"{capacity_bytes:.0f}",
+        "probes": [
+            {
+                "batchSize": p["batch_size"],
+                "runTimeMs": p["step_ms"],
+                "peakUsageBytes": str(p["peak_bytes"]),
+            }
+            for p in model.probes
+        ],
+        "outOfMemoryBatchSizes": model.too_large,
+    }
+
+
+def habitat(run: Run) -> Json:
+    calls, source = costed_calls(run), peaks_of(run)
+    projected = [projection(run, calls, source, named_peaks(name)) for name in listed_names()]
+    return {
+        "predictions": [
+            {"deviceName": p["gpu"], "runtimeMs": p["step_ns"] / 1e6, "kind": p["kind"]}
+            for p in projected
+        ]
+    }
+
+
+def utilization(run: Run, times: Answer) -> Json:
+    def described(node: _Node) -> Json:
+        spent = {
+            f"{clock}{way.title()}{span}": f"{node.sums[f'{clock}_{way}_ns']:.0f}"
+            for span in ("", "Span")
+            for clock in ("cpu", "gpu")
+            for way in ("forward", "backward")
+        }
+        return {"name": node.name, **spent, "children": [*map(described, node.children.values())]}
+
+    share = 100 * run.time_share(flags(run.measured.tensor_core)) if run.on_gpu else None
+    return {"tensorUtilization": share, "rootNode": described(_operator_tree(times))}
+
+
+def energy(facts: Json) -> Json:
+    joules, missing = facts["energy"]["joules"], facts["energy"]["missing"]
+    if not joules:
+        raise ToolError(f"There is no energy sensor: {'; '.join(missing.values())}.")
+    return {
+        "totalConsumption": sum(joules.values()),
+        "components": [{"componentType": k, "consumptionJoules": v} for k, v in joules.items()],
+        "batchSize": facts["batch_size"],
+        "missingComponents": [{"componentType": k, "reason": v} for k, v in missing.items()],
+    }
+
+
+def ddp(expected: Json, link_gbs: float) -> Json:
+    return {
+        "forwardTimeMs": expected["forward_ms"],
+        "bucketSizes": [size / 2**20 for size in expected["bucket_bytes"]],
+        "computationTimes": [
+            {"ngpus": row["gpus"], "expectedMaxTimes": row["bucket_compute_ms"]}
+            for row in expected["scaling"]
+        ],
+        "linkGBps": link_gbs,
+        "scaling": [
+            {
+                "ngpus": row["gpus"],
+                "stepTimeMs": row["step_ms"],
+                "speedup": row["speedup"],
+                "bucketTransferTimesMs": row["bucket_transfer_ms"],
+            }
+            for row in expected["scaling"]
+        ],
+    }
+
+
+def encoded_files(entry: Path, facts: Json, runs: Iterable[Run]) -> list[Json]:
+    stacks = {stack for run in runs for stack in run.work["stack"].cat.categories}
+    files = {file for stack in stacks for file, _ in frames_in_project(stack)}
+    files |= {file for weight in facts.get("weights", ()) for file, _ in weight["frames"]}
+    texts = read_sources(sorted({os.path.relpath(entry), *files}), Path.cwd(), ())
+    return [
+        {"name": n, "content": base64.b64encode(text.encode()).decode()}
+        for n, text in texts.items()
+    ]

@@ -1,0 +1,1 @@
+"""NVIDIA's PyProf: its dict for each kernel, and its table."""
