@@ -8,29 +8,26 @@ from typing import Any
 
 import torch
 
-from pyprof.nvtx_patch import (
+from pyprof.nvtx_patch import window_hooks
+from pyprof.nvtx_patch.hooks import (
     apex,
     backward,
     collectives,
     custom_operators,
     data_loading,
-    dynamo,
-    fused_inference,
     inductor,
-    module_call,
     modules,
     optimizers,
     process,
-    threads,
-    window_hooks,
 )
-from pyprof.nvtx_patch.embedded import EmbeddedSink
-from pyprof.nvtx_patch.interception import forget_warnings, shielded
-from pyprof.nvtx_patch.kernel_origins import KernelOrigins
-from pyprof.nvtx_patch.memory import Storages
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
-from pyprof.nvtx_patch.sink import Sink
+from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins
+from pyprof.nvtx_patch.hooks.memory import Storages
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.mode import dynamo, fused_inference, module_call, threads
+from pyprof.nvtx_patch.patching.interception import forget_warnings, shielded
+from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
+from pyprof.nvtx_patch.sinks.sink import Sink
 from pyprof.nvtx_patch.window import Window
 
 

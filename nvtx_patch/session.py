@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 from pyprof.errors import ToolError, UsageError
 from pyprof.nvtx_patch import run_settings
-from pyprof.nvtx_patch.patches import reference_to
+from pyprof.nvtx_patch.patching.patches import reference_to
 from pyprof.nvtx_patch.run_settings import RunSettings
-from pyprof.nvtx_patch.sink import Sink, attached_profiler
+from pyprof.nvtx_patch.sinks.sink import Sink, attached_profiler
 
 if TYPE_CHECKING:
     from pyprof.nvtx_patch.capture import Capture
@@ -133,7 +133,7 @@ def _choose_sink(
         if sink is not None or output is None:
             return sink
     _require_torch()
-    from pyprof.nvtx_patch.embedded import EmbeddedSink
+    from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 
     return EmbeddedSink(Path(output).absolute(), memory)
 

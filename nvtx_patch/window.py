@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.interception import warn_once
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.patching.interception import warn_once
 
 _PATIENCE_IN_BACKWARD_CALLS = 20
 _HOW_TO_COUNT = (

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.utils.data._utils import worker
 
-from pyprof.nvtx_patch.backward import ENGINE_ENTRY
-from pyprof.nvtx_patch.embedded import EmbeddedSink
-from pyprof.nvtx_patch.interception import intercepted, warn_once
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.sink import Sink
+from pyprof.nvtx_patch.hooks.backward import ENGINE_ENTRY
+from pyprof.nvtx_patch.patching.interception import intercepted, warn_once
+from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
+from pyprof.nvtx_patch.sinks.sink import Sink
 from pyprof.nvtx_patch.window import Window
 
 

@@ -17,7 +17,8 @@ from torch import nn
 import pyprof
 from pyprof.errors import UsageError
 from pyprof.markers import Kind
-from pyprof.nvtx_patch import recorder, session
+from pyprof.nvtx_patch import session
+from pyprof.nvtx_patch.marking import marker_writer
 from tests.capture.memory_sink import MemorySink, capturing
 
 
@@ -263,7 +264,7 @@ def test_a_node_whose_first_gradient_is_undefined_is_marked():
 
 
 def test_past_the_cap_new_markers_lose_their_arguments(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_TEXTS_WITH_ARGUMENTS", 10)
+    monkeypatch.setattr(marker_writer, "MAX_TEXTS_WITH_ARGUMENTS", 10)
     with capturing(expected_warnings=1) as sink:
         for length in [*range(100), 0]:
             torch.ones(length)
@@ -273,7 +274,7 @@ def test_past_the_cap_new_markers_lose_their_arguments(monkeypatch):
 
 
 def test_there_is_a_last_cap_on_all_texts(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_TEXTS", 5)
+    monkeypatch.setattr(marker_writer, "MAX_TEXTS", 5)
     with capturing(expected_warnings=1) as sink:
         for number in range(20):
             type(f"Layer{number}", (nn.Identity,), {})()(None)

@@ -6,10 +6,10 @@ import threading
 from types import FrameType
 from typing import Any
 
-from pyprof.nvtx_patch.function_mode import OperatorMode
-from pyprof.nvtx_patch.interception import End, intercepted
-from pyprof.nvtx_patch.late_imports import when_imported
-from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.mode.function_mode import OperatorMode
+from pyprof.nvtx_patch.patching.interception import End, intercepted
+from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.patching.patches import Patches
 
 _POOLS = "concurrent.futures.thread"
 

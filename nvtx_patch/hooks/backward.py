@@ -13,8 +13,9 @@ import torch
 from torch._C._profiler import ActiveProfilerType
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.function_mode import OperatorMode
-from pyprof.nvtx_patch.interception import (
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.mode.function_mode import OperatorMode
+from pyprof.nvtx_patch.patching.interception import (
     End,
     intercepted,
     never_compiled,
@@ -22,8 +23,7 @@ from pyprof.nvtx_patch.interception import (
     set_compiler_callback,
     shielded,
 )
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.patching.patches import Patches
 
 ENGINE_ENTRY = "_engine_run_backward"
 _ACCUMULATE_GRAD_NUMBER = 2**64 - 1

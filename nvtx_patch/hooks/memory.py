@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.interception import shielded
-from pyprof.nvtx_patch.layer_names import LayerNames
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Attributes, Recorder
+from pyprof.nvtx_patch.marking.layer_names import LayerNames
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
+from pyprof.nvtx_patch.patching.interception import shielded
+from pyprof.nvtx_patch.patching.patches import Patches
 
 _OTHER = "other tensor"
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)

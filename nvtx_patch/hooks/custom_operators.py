@@ -11,11 +11,11 @@ from typing import Any
 from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFunction
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.frames import stack_key
-from pyprof.nvtx_patch.interception import End, intercepted, never_compiled
-from pyprof.nvtx_patch.operators import Operator
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.marking.frames import stack_key
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.operators import Operator
+from pyprof.nvtx_patch.patching.interception import End, intercepted, never_compiled
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def install(patches: Patches, recorder: Recorder) -> None:

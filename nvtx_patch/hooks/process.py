@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.interception import intercepted
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.patching.interception import intercepted
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def install(patches: Patches, recorder: Recorder) -> None:

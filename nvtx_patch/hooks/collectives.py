@@ -17,11 +17,11 @@ import torch
 import torch.distributed as dist
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.decorators import patch_inside_decorator
-from pyprof.nvtx_patch.interception import End, intercepted, never_compiled, shielded
-from pyprof.nvtx_patch.operators import Operator
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.operators import Operator
+from pyprof.nvtx_patch.patching.decorators import patch_inside_decorator
+from pyprof.nvtx_patch.patching.interception import End, intercepted, never_compiled, shielded
+from pyprof.nvtx_patch.patching.patches import Patches
 
 # Each kind of collective, and the c10d operators that carry it out.
 _KINDS = {

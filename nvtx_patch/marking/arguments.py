@@ -17,8 +17,8 @@ from torch._C import DisableTorchFunction
 from torch.nn import Parameter
 
 from pyprof.markers import Opaque, Slice, TensorList, TensorSpec, Value
-from pyprof.nvtx_patch import autocast
-from pyprof.nvtx_patch.operators import Operator
+from pyprof.nvtx_patch.marking import autocast
+from pyprof.nvtx_patch.marking.operators import Operator
 
 MAX_ARGUMENTS = 32
 MAX_ITEMS = 16

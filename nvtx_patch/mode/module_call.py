@@ -8,7 +8,6 @@ before any capture, it has seen torch's own, which is then put back for as long 
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +16,8 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
-from pyprof.nvtx_patch.interception import never_compiled
+from pyprof.frames import is_pyprof_file
+from pyprof.nvtx_patch.patching.interception import never_compiled
 
 _torchs_call: Any = Module._wrapped_call_impl
 _present_call = _torchs_call
@@ -83,4 +83,4 @@ def _is_torchs_or_ours(function: Any) -> bool:
     """Compiled code must not bypass a patch of anyone else's."""
     if getattr(function, "__wrapped__", None) is not _torchs_call:
         return function is _torchs_call
-    return bool(os.path.dirname(function.__code__.co_filename) == os.path.dirname(__file__))
+    return is_pyprof_file(function.__code__.co_filename)

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from pyprof.nvtx_patch.interception import End, intercepted
-from pyprof.nvtx_patch.late_imports import when_imported
-from pyprof.nvtx_patch.operators import Operator
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.operators import Operator
+from pyprof.nvtx_patch.patching.interception import End, intercepted
+from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def install(patches: Patches, recorder: Recorder) -> None:

@@ -20,9 +20,9 @@ from typing import Any
 
 from torch.nn import Module
 
-from pyprof.nvtx_patch.interception import intercepted
-from pyprof.nvtx_patch.late_imports import when_imported
-from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.patching.interception import intercepted
+from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.patching.patches import Patches
 
 _REPORT = "set_kernel_post_grad_provenance_tracing"
 # The function's home, then the modules that take their own reference to it.

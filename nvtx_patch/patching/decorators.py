@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pyprof.nvtx_patch.interception import Begin, intercepted
-from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.patching.interception import Begin, intercepted
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def patch_inside_decorator(patches: Patches, decorated: Callable[..., Any], begin: Begin) -> bool:

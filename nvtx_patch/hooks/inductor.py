@@ -17,16 +17,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.arguments import arguments_key
-from pyprof.nvtx_patch.dynamo import UnguardedMode
-from pyprof.nvtx_patch.frames import NO_STACK
-from pyprof.nvtx_patch.interception import End, intercepted, never_compiled, shielded
-from pyprof.nvtx_patch.kernel_origins import KernelOrigins, Origins, module_at
-from pyprof.nvtx_patch.late_imports import when_imported
-from pyprof.nvtx_patch.layer_names import Layer, LayerNames
-from pyprof.nvtx_patch.operators import Operator, operator_of
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Attributes, Recorder, next_sequence_number
+from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins, Origins, module_at
+from pyprof.nvtx_patch.marking.arguments import arguments_key
+from pyprof.nvtx_patch.marking.frames import NO_STACK
+from pyprof.nvtx_patch.marking.layer_names import Layer, LayerNames
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder, next_sequence_number
+from pyprof.nvtx_patch.marking.operators import Operator, operator_of
+from pyprof.nvtx_patch.mode.dynamo import UnguardedMode
+from pyprof.nvtx_patch.patching.interception import End, intercepted, never_compiled, shielded
+from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.patching.patches import Patches
 
 _GENERATED_MODULES = "torch._inductor.runtime.compile_tasks"
 _FORWARD_RUNS_KEPT = 1024

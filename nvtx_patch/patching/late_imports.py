@@ -9,8 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from pyprof.nvtx_patch.interception import never_compiled, shielded
-from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.patching.interception import never_compiled, shielded
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def when_imported(patches: Patches, name: str, action: Callable[[Any], None]) -> None:

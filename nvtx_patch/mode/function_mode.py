@@ -13,15 +13,15 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from pyprof.nvtx_patch.interception import (
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.operators import Operator, is_permanent, operator_of
+from pyprof.nvtx_patch.mode.optimizer_bookkeeping import reads_step_count
+from pyprof.nvtx_patch.patching.interception import (
     never_compiled,
     report_fault,
     set_compiler_callback,
     shielded,
 )
-from pyprof.nvtx_patch.operators import Operator, is_permanent, operator_of
-from pyprof.nvtx_patch.optimizer_chores import reads_step_count
-from pyprof.nvtx_patch.recorder import Recorder
 
 _ATTENTION = torch.nn.functional.multi_head_attention_forward
 _ITEM = torch._C.TensorBase.item

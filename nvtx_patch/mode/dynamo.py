@@ -15,12 +15,12 @@ from typing import Any
 
 import torch
 
-from pyprof.nvtx_patch import module_call
-from pyprof.nvtx_patch.function_mode import OperatorMode
-from pyprof.nvtx_patch.interception import intercepted, never_compiled, shielded
-from pyprof.nvtx_patch.late_imports import when_imported
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.mode import module_call
+from pyprof.nvtx_patch.mode.function_mode import OperatorMode
+from pyprof.nvtx_patch.patching.interception import intercepted, never_compiled, shielded
+from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 class _Thread(threading.local):

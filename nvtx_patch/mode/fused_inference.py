@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from pyprof.nvtx_patch.function_mode import OperatorMode
-from pyprof.nvtx_patch.interception import never_compiled
-from pyprof.nvtx_patch.patches import Patches
+from pyprof.nvtx_patch.mode.function_mode import OperatorMode
+from pyprof.nvtx_patch.patching.interception import never_compiled
+from pyprof.nvtx_patch.patching.patches import Patches
 
 _CHECK = "has_torch_function"
 _LAYER_FILES = frozenset({nn.modules.activation.__file__, nn.modules.transformer.__file__})

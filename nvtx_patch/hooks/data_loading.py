@@ -8,9 +8,9 @@ from typing import Any
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.interception import End, intercepted
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Attributes, Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
+from pyprof.nvtx_patch.patching.interception import End, intercepted
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def install(patches: Patches, recorder: Recorder) -> None:

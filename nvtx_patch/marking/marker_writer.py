@@ -11,11 +11,11 @@ import torch
 from torch.compiler import is_compiling
 
 from pyprof.markers import Kind, Marker, encode
-from pyprof.nvtx_patch.arguments import ArgumentsKey, arguments_key, values_of
-from pyprof.nvtx_patch.frames import NO_STACK, StackKey, frames_of, stack_key
-from pyprof.nvtx_patch.interception import End, warn_once
-from pyprof.nvtx_patch.operators import Operator
-from pyprof.nvtx_patch.sink import Sink
+from pyprof.nvtx_patch.marking.arguments import ArgumentsKey, arguments_key, values_of
+from pyprof.nvtx_patch.marking.frames import NO_STACK, StackKey, frames_of, stack_key
+from pyprof.nvtx_patch.marking.operators import Operator
+from pyprof.nvtx_patch.patching.interception import End, warn_once
+from pyprof.nvtx_patch.sinks.sink import Sink
 
 # NVTX never frees a registered text; with its key, one takes about 1.5 KB.
 MAX_TEXTS_WITH_ARGUMENTS = 100_000

@@ -11,7 +11,7 @@ import torch
 from torch._C._profiler import RecordScope, _ExperimentalConfig
 
 from pyprof import markers
-from pyprof.nvtx_patch.interception import warn_once
+from pyprof.nvtx_patch.patching.interception import warn_once
 
 _autograd: Any = torch._C._autograd
 _enter = _autograd._record_function_with_args_enter

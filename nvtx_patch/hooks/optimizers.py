@@ -16,12 +16,12 @@ from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.decorators import patch_inside_decorator
-from pyprof.nvtx_patch.dynamo import UnguardedMode
-from pyprof.nvtx_patch.interception import Begin, End, followed_by, intercepted
-from pyprof.nvtx_patch.optimizer_chores import is_torchs, only_drops_gradients
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Attributes, Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
+from pyprof.nvtx_patch.mode.dynamo import UnguardedMode
+from pyprof.nvtx_patch.mode.optimizer_bookkeeping import is_torchs, only_drops_gradients
+from pyprof.nvtx_patch.patching.decorators import patch_inside_decorator
+from pyprof.nvtx_patch.patching.interception import Begin, End, followed_by, intercepted
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def install(

@@ -13,11 +13,17 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.function_mode import OperatorMode
-from pyprof.nvtx_patch.interception import End, followed_by, intercepted, never_compiled, shielded
-from pyprof.nvtx_patch.layer_names import Layer, LayerNames, unwrapped
-from pyprof.nvtx_patch.patches import Patches
-from pyprof.nvtx_patch.recorder import Attributes, Recorder
+from pyprof.nvtx_patch.marking.layer_names import Layer, LayerNames, unwrapped
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
+from pyprof.nvtx_patch.mode.function_mode import OperatorMode
+from pyprof.nvtx_patch.patching.interception import (
+    End,
+    followed_by,
+    intercepted,
+    never_compiled,
+    shielded,
+)
+from pyprof.nvtx_patch.patching.patches import Patches
 
 
 def install(

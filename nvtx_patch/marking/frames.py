@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-import sysconfig
 from types import FrameType
 
 import torch
 
-from pyprof import markers
-from pyprof.frames import Frame
+from pyprof.frames import Frame, is_library_file, is_pyprof_file, real_folder_of
 
 MAX_FRAMES = 64
 
@@ -19,16 +17,7 @@ StackKey = tuple[bool, tuple[tuple[str, int, str], ...]]
 NO_STACK: StackKey = (False, ())
 
 
-def _folder(path: str) -> str:
-    return os.path.join(os.path.realpath(path), "")
-
-
-_HIDDEN_FOLDERS = tuple(
-    _folder(os.path.dirname(file)) for file in (torch.__file__, markers.__file__, __file__)
-)
-_STANDARD_LIBRARY = _folder(sysconfig.get_path("stdlib"))
-_PACKAGE_FOLDER_NAMES = {"site-packages", "dist-packages"}
-_GENERATED_BY_LIBRARIES = ("<frozen ", "<eval_with_key>")
+_TORCH_FOLDER = real_folder_of(torch.__file__)
 # Most frames are torch's, and a set answers for them faster than a cached call does.
 _hidden_files: set[str] = set()
 
@@ -47,26 +36,18 @@ def stack_key(frame: FrameType | None, anchor: FrameType | None) -> StackKey:
 
 def frames_of(key: StackKey) -> tuple[Frame, ...]:
     return tuple(
-        Frame(_absolute(file), line or 0, function, _is_library(file))
+        Frame(_absolute(file), line or 0, function, is_library_file(file))
         for file, line, function in reversed(key[1][:MAX_FRAMES])
     )
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_hidden(file: str) -> bool:
-    if file.startswith("<") or not _folder(os.path.dirname(file)).startswith(_HIDDEN_FOLDERS):
+    is_torch_file = not file.startswith("<") and real_folder_of(file).startswith(_TORCH_FOLDER)
+    if not (is_torch_file or is_pyprof_file(file)):
         return False
     _hidden_files.add(file)
     return True
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_library(file: str) -> bool:
-    if file.startswith("<"):
-        return file.startswith(_GENERATED_BY_LIBRARIES)
-    folder = _folder(os.path.dirname(file))
-    is_installed = not _PACKAGE_FOLDER_NAMES.isdisjoint(folder.split(os.sep))
-    return is_installed or folder.startswith(_STANDARD_LIBRARY)
 
 
 def _absolute(file: str) -> str:

@@ -1,0 +1,1 @@
+"""Turning calls into markers: their names, arguments and stacks."""

@@ -1,0 +1,1 @@
+"""The torch function mode, and what keeps it working under Dynamo, in threads and in inference."""

@@ -1,0 +1,1 @@
+"""Changing other code safely: undoable patches, call interception and torch's private names."""

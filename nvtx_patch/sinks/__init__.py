@@ -1,0 +1,1 @@
+"""Where markers go: NVTX, or the embedded recorder."""
