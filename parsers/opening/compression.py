@@ -8,8 +8,9 @@ import lzma
 import shutil
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -20,20 +21,32 @@ MAX_RATIO = 200
 ALWAYS_ALLOWED_BYTES = 256 * 2**20
 
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException)
-_OPENERS: dict[bytes, Callable[[Path], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(str(path), compression="zstd"),
-}
+
+
+@dataclass(frozen=True)
+class _Compression:
+    suffix: str
+    magic: bytes
+    open: Callable[[Path], BufferedIOBase]
+
+
+_COMPRESSIONS = (
+    _Compression(".gz", b"\x1f\x8b", gzip.GzipFile),
+    _Compression(".bz2", b"BZh", bz2.BZ2File),
+    _Compression(".xz", b"\xfd7zXZ\0", lzma.LZMAFile),
+    _Compression(
+        ".zst", b"\x28\xb5\x2f\xfd", lambda path: pa.input_stream(str(path), compression="zstd")
+    ),
+)
+COMPRESSED_SUFFIXES = tuple(compression.suffix for compression in _COMPRESSIONS)
 
 
 def is_compressed(head: bytes) -> bool:
-    return head.startswith(tuple(_OPENERS))
+    return any(head.startswith(compression.magic) for compression in _COMPRESSIONS)
 
 
-def _open(path: Path, head: bytes) -> Any:
-    return next(opener for magic, opener in _OPENERS.items() if head.startswith(magic))(path)
+def _open(path: Path, head: bytes) -> BufferedIOBase:
+    return next(c for c in _COMPRESSIONS if head.startswith(c.magic)).open(path)
 
 
 def unpacked_head(path: Path, head: bytes) -> bytes:

@@ -1,53 +1,5 @@
-"""Finding and running the user's nsys."""
+"""Finding nsys, for the commands that record with it. Only this package imports the readers."""
 
-from __future__ import annotations
+from pyprof.parsers.readers.nsys.program import INSTALL_HINT, find_nsys
 
-import os
-import shutil
-import subprocess
-from pathlib import Path
-
-from pyprof.errors import InputError, ToolError
-
-INSTALL_HINT = (
-    "Install Nsight Systems and put nsys on PATH, or name it in PYPROF_NSYS. conda-forge's "
-    "nsight-compute package has it under nsight-compute-*/host/target-linux-x64/."
-)
-
-
-def find_nsys() -> Path | None:
-    found = shutil.which(os.environ.get("PYPROF_NSYS") or "nsys")
-    return Path(found) if found else None
-
-
-def export_report(report: Path, folder: Path, shown_as: Path) -> Path:
-    """Export a .nsys-rep or .qdrep to SQLite in ``folder``, leaving the report's own untouched."""
-    where_recorded = (
-        f"Run `nsys export --type sqlite {shown_as.name}` where it was recorded, and pass the "
-        ".sqlite file instead."
-    )
-    nsys = find_nsys()
-    if nsys is None:
-        raise ToolError(
-            f"{shown_as} is an nsys report, which only nsys can read, and nsys was not found.",
-            f"{INSTALL_HINT} Or: {where_recorded}",
-        )
-    # nsys goes by the suffix, and expands % in the names that it is given.
-    link = folder / ("report.qdrep" if report.suffix == ".qdrep" else "report.nsys-rep")
-    try:
-        link.symlink_to(report.resolve())
-    except OSError:
-        shutil.copyfile(report, link)
-    export = folder / "report.sqlite"
-    command = [str(nsys.absolute()), "export", "--type", "sqlite", "-o", export.name, link.name]
-    done = subprocess.run(
-        command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False
-    )
-    if done.returncode or not export.exists():
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()[-400:]
-        raise InputError(
-            f"nsys could not export {shown_as}: it is newer than this nsys, or damaged. "
-            f"nsys said: {' '.join(said.split())}",
-            where_recorded,
-        )
-    return export
+__all__ = ["INSTALL_HINT", "find_nsys"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,26 @@ import adbc_driver_sqlite
 import pyarrow as pa
 
 from pyprof.errors import InputError
+from pyprof.parsers.readers.trace_format import TraceFile
 
 BATCH_ROWS = 65_536
+_MAGIC = b"SQLite format 3\0"
+
+
+def has_sqlite_signature(head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+def is_sqlite(file: TraceFile) -> bool:
+    """Also if it ends within the signature, so that it is reported as cut short."""
+    return _MAGIC.startswith(file.head[: len(_MAGIC)])
+
+
+def has_any_table(file: TraceFile, *names: str) -> bool:
+    if not is_sqlite(file):
+        return False
+    with closing(Database(file.path, file.shown_as)) as database:
+        return not database.tables.isdisjoint(names)
 
 
 class Database:

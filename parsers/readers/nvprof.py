@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cache
 
 import cxxfilt
@@ -11,6 +12,7 @@ import numpy as np
 from pyprof.parsers.dialects import Labeller
 from pyprof.parsers.raw.trace import (
     OPEN,
+    Progress,
     RawTrace,
     Work,
     device_from,
@@ -18,7 +20,8 @@ from pyprof.parsers.raw.trace import (
     waiting_call,
 )
 from pyprof.parsers.readers.cupti import SHARED_MEMORY, copy_details, kernel_details, packed_size
-from pyprof.parsers.readers.database import Database
+from pyprof.parsers.readers.database import Database, has_any_table, has_sqlite_signature
+from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
 from pyprof.tables.arrays import to_numpy
 from pyprof.tables.rows import NONE, Rows, combinations, concat, map_distinct, padded, take
 
@@ -42,11 +45,21 @@ _CALL_NAMES = {
 _MEMORY_KIND = "coalesce({}, 0) - 1"
 
 
-def is_nvprof(database: Database) -> bool:
-    return "StringTable" in database.tables
+def _read(file: TraceFile, raw: RawTrace, progress: Progress) -> None:
+    with closing(Database(file.path, file.shown_as)) as database:
+        _read_tables(database, raw)
 
 
-def read_nvprof(database: Database, raw: RawTrace) -> None:
+DATABASE = TraceFormat(
+    suffixes=(".nvvp",),
+    has_signature=has_sqlite_signature,
+    accepts=lambda file: has_any_table(file, "StringTable"),
+    read=_read,
+)
+
+
+def _read_tables(database: Database, raw: RawTrace) -> None:
+    raw.format = "nvprof"
     strings = {key: str(text) for key, text in database.select("StringTable", "_id_", "value")}
     raw.clock_offset_ns = 0
     pids = database.select(_KIND + "RUNTIME", "processId", where="1 limit 1")

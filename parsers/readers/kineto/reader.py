@@ -8,7 +8,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,14 @@ from pyprof.parsers.raw.trace import (
 )
 from pyprof.parsers.readers.kineto.labels import DESCRIBING, operator_label, python_label
 from pyprof.parsers.readers.kineto.stream import EVENTS, JsonStream, Number
+from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
 from pyprof.tables.rows import NONE, Interner, take
 
 _BATCH_EVENTS = 65_536
 # Times are written in microseconds, and some writers round them.
 _ROUNDING_NS = 1000
 _DIRECTION = re.compile(r"Memcpy ([HDP])to([HDP])")
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
 _SIDES = {"H": "host", "D": "device", "P": "peer"}
 _COLUMNS = {
     "ranges": ("start", "end", "thread", "label", "seq", "order"),
@@ -48,10 +49,10 @@ _COLUMNS = {
 _Event = dict[str, Any]
 
 
-def read_chrome_trace(path: Path, raw: RawTrace, progress: Progress) -> None:
+def _read(trace: TraceFile, raw: RawTrace, progress: Progress) -> None:
     reader = _Reader(raw)
-    size = path.stat().st_size
-    with path.open("rb") as file:
+    size = trace.path.stat().st_size
+    with trace.path.open("rb") as file:
         stream = JsonStream(io.TextIOWrapper(file, "utf-8-sig", errors="replace"))
         try:
             for index, (key, value) in enumerate(stream.items()):
@@ -68,6 +69,18 @@ def read_chrome_trace(path: Path, raw: RawTrace, progress: Progress) -> None:
                 "If it was cut short, copy it again, or let the program finish writing it.",
             ) from error
     reader.finish()
+
+
+def _has_signature(head: bytes) -> bool:
+    return bool(_JSON.match(head) and re.search(rb"traceEvents|schemaVersion", head))
+
+
+CHROME_TRACE = TraceFormat(
+    suffixes=(".trace.json",),
+    has_signature=_has_signature,
+    accepts=lambda file: bool(_JSON.match(file.head)),
+    read=_read,
+)
 
 
 def _nanoseconds(microseconds: Any) -> int:

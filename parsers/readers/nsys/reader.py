@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,48 @@ import numpy as np
 from pyprof.errors import InputError
 from pyprof.parsers.raw.read_ahead import in_parallel
 from pyprof.parsers.raw.trace import Progress, RawTrace, integer_or_none
-from pyprof.parsers.readers.database import Database
+from pyprof.parsers.readers.database import Database, has_any_table, has_sqlite_signature
 from pyprof.parsers.readers.nsys.cuda_events import CudaEvents
 from pyprof.parsers.readers.nsys.hardware import read_devices
 from pyprof.parsers.readers.nsys.ids import PID_MASK, thread_of
 from pyprof.parsers.readers.nsys.nvtx_events import NvtxEvents
+from pyprof.parsers.readers.nsys.program import export_report
+from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
 
 _LOST_EVENTS = re.compile(r"dropped|\blost\b|overflow", re.IGNORECASE)
 _WARNING, _ERROR = 2, 3
+_REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+_TELLING_TABLES = ("StringIds", "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_KERNEL")
 
 
-def is_export(database: Database) -> bool:
-    return bool(database.tables & {"StringIds", "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_KERNEL"})
+def _read_export(file: TraceFile, raw: RawTrace, progress: Progress) -> None:
+    with closing(Database(file.path, file.shown_as)) as database:
+        _read_tables(database, raw, progress)
 
 
-def read_export(database: Database, raw: RawTrace, progress: Progress) -> None:
+def _read_report(file: TraceFile, raw: RawTrace, progress: Progress) -> None:
+    progress("Exporting with nsys", 0)
+    export = export_report(file.path, file.scratch, file.shown_as)
+    with closing(Database(export, file.shown_as)) as database:
+        _read_tables(database, raw, progress)
+
+
+EXPORT = TraceFormat(
+    suffixes=(".sqlite",),
+    has_signature=has_sqlite_signature,
+    accepts=lambda file: has_any_table(file, *_TELLING_TABLES),
+    read=_read_export,
+)
+REPORT = TraceFormat(
+    suffixes=(".nsys-rep", ".qdrep"),
+    has_signature=lambda head: head.startswith(_REPORT_MAGIC),
+    accepts=lambda file: file.head.startswith(_REPORT_MAGIC),
+    read=_read_report,
+)
+
+
+def _read_tables(database: Database, raw: RawTrace, progress: Progress) -> None:
+    raw.format = "nsys"
     _refuse_unfinished(database)
     strings = {
         key: text for key, text in database.select("StringIds", "id", "value") if type(text) is str

@@ -1,0 +1,7 @@
+"""Every format that pyprof reads. A file goes to the first that accepts it."""
+
+from pyprof.parsers.readers import nvprof
+from pyprof.parsers.readers.kineto import reader as kineto
+from pyprof.parsers.readers.nsys import reader as nsys
+
+FORMATS = (kineto.CHROME_TRACE, nsys.REPORT, nvprof.DATABASE, nsys.EXPORT)
