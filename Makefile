@@ -4,8 +4,15 @@ BIN := $(VENV)/bin
 NSYS_PACKAGE := nsight-compute=2026.1.0.9
 # Expanded when a recipe runs, so that it finds an nsys which the `nsys` target has just installed.
 NSYS = $$(command -v nsys || ls -d "$(CURDIR)"/.nsys/nsight-compute-*/host/target-linux-*/nsys 2>/dev/null)
+CUDA_VENV := .venv-cuda
+# With no GPU and no simulated device the CUDA tests only skip, which needs no CUDA build of torch.
+SIMULATOR := $(or $(PYPROF_SHARED),../shared)/tools/dry_cuda/dry
+HAS_DEVICE := $(shell { test -e "$(SIMULATOR)" || nvidia-smi -L; } >/dev/null 2>&1 && echo yes)
+CUDA_TESTS_VENV := $(if $(HAS_DEVICE),$(CUDA_VENV),$(VENV))
+# It needs torchvision, which only the CUDA environment has.
+RESNET_TEST := tests/stacks/test_resnet.py
 
-.PHONY: demo test lint nsys chromium docs bench bench-large
+.PHONY: demo test test-fast test-cuda bytecode lint nsys chromium docs bench bench-large
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -42,10 +49,19 @@ lint: $(VENV)/.installed
 
 # The tests start hundreds of processes, which would each compile the package where Python is set
 # to write no bytecode.
+bytecode:
+	$(PYTHON) -m compileall -q pyprof parsers nvtx_patch
+
 test:
-	$(MAKE) --no-print-directory -j3 lint nsys chromium
-	$(BIN)/python -m compileall -q pyprof parsers nvtx_patch
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(MAKE) --no-print-directory -j4 lint $(CUDA_TESTS_VENV)/.installed nsys chromium bytecode
+	$(BIN)/pytest -n 2 --dist loadfile --ignore $(RESNET_TEST)
+	$(if $(HAS_DEVICE),$(CUDA_VENV)/bin/python -m pytest $(RESNET_TEST))
+
+test-fast: $(VENV)/.installed nsys bytecode
+	$(BIN)/pytest -m "not slow" -n 2 --dist loadfile
+
+test-cuda: $(CUDA_TESTS_VENV)/.installed nsys bytecode
+	$(CUDA_TESTS_VENV)/bin/python -m pytest tests/cuda $(RESNET_TEST)
 
 bench: $(VENV)/.installed nsys chromium
 	PYPROF_NSYS="$(NSYS)" $(BIN)/python -m benchmarks.overhead

@@ -11,17 +11,21 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def _missing(reason):
+def missing(reason):
     # CI sets this, so that it cannot pass by skipping what matters most.
     if os.environ.get("PYPROF_REQUIRE_ALL"):
         pytest.fail(reason)
     pytest.skip(reason)
 
 
+def shared_folder():
+    return Path(os.environ.get("PYPROF_SHARED", ROOT.parent / "shared")).absolute()
+
+
 def require_shared():
-    folder = Path(os.environ.get("PYPROF_SHARED", ROOT.parent / "shared"))
+    folder = shared_folder()
     if not (folder / "traces").is_dir():
-        _missing(f"the real GPU traces are not in {folder}; set PYPROF_SHARED to their folder")
+        missing(f"the real GPU traces are not in {folder}; set PYPROF_SHARED to their folder")
     return folder
 
 
@@ -29,7 +33,7 @@ def require_nsys():
     installed = sorted(ROOT.glob(".nsys/nsight-compute-*/host/target-linux-*/nsys"))
     found = shutil.which("nsys") or (installed and installed[-1])
     if not found:
-        _missing("nsys is not on PATH; `make nsys` installs it")
+        missing("nsys is not on PATH; `make nsys` installs it")
     return Path(found)
 
 
@@ -37,7 +41,7 @@ def require_chromium():
     names = (os.environ.get("PYPROF_CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
     found = next(filter(None, (name and shutil.which(name) for name in names)), None)
     if not found:
-        _missing("Chromium is not on PATH; install it, or name it in PYPROF_CHROMIUM")
+        missing("Chromium is not on PATH; install it, or name it in PYPROF_CHROMIUM")
     return found
 
 

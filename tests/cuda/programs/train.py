@@ -1,0 +1,94 @@
+"""train.py STYLE: a few steps of training on CUDA. It knows nothing of pyprof.
+
+Each function in STYLES sets up one way to train, and returns its step as a function of the batch
+size. At the end, each rank leaves torch's own figure for its peak memory in the working folder.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+from models import Net
+from sizes import CLASSES, IMAGE, LENGTH, STEPS, batch_size
+from torch.nn import functional as F
+
+RANK = int(os.environ.get("RANK", 0))
+STYLES = {}
+
+
+def style(set_up):
+    STYLES[set_up.__name__] = set_up
+    return set_up
+
+
+def tokens(count):
+    return torch.zeros(count, LENGTH, dtype=torch.long, device="cuda")
+
+
+def training_step(model, dtype=None, inputs=tokens, scaled=False, **optimizer_options):
+    optimizer = torch.optim.AdamW(model.parameters(), **optimizer_options)
+    # A small scale cannot overflow, so no update is skipped.
+    scaler = torch.amp.GradScaler(init_scale=2.0, enabled=scaled)
+
+    def step(count):
+        with torch.autocast("cuda", dtype, enabled=dtype is not None):
+            logits = model(inputs(count))  # at model
+            loss = F.cross_entropy(logits, logits.new_zeros(len(logits), dtype=torch.long))
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    return step
+
+
+@style
+def float32():
+    return training_step(Net().cuda())
+
+
+@style
+def bfloat16():
+    return training_step(Net().cuda(), torch.bfloat16, fused=True)
+
+
+@style
+def scaler():
+    return training_step(Net().cuda(), torch.float16, scaled=True)
+
+
+@style
+def checkpoint():
+    return training_step(Net(checkpointed=True).cuda(), torch.bfloat16)
+
+
+@style
+def resnet():
+    import torchvision
+
+    def images(count):
+        return torch.zeros(count, 3, IMAGE, IMAGE, device="cuda")
+
+    return training_step(torchvision.models.resnet18(num_classes=CLASSES).cuda(), inputs=images)
+
+
+@style
+def ddp():
+    torch.distributed.init_process_group("nccl")
+    return training_step(torch.nn.parallel.DistributedDataParallel(Net().cuda()), torch.bfloat16)
+
+
+def main(name):
+    torch.cuda.set_device(RANK)
+    step = STYLES[name]()
+    for number in range(STEPS):
+        step(batch_size(number, RANK))
+    torch.cuda.synchronize()
+    Path(f"peak-{RANK}.txt").write_text(str(torch.cuda.max_memory_allocated()))
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
