@@ -1,41 +1,112 @@
-"""Turning correlated rows, which are all ids, into the Arrow tables of the schema."""
+"""Turning attributed rows, which are all ids, into the Arrow tables of the schema."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from pyprof import cost
-from pyprof.parsers.attribution.context import Carried
-from pyprof.parsers.attribution.piece import RANGE_KINDS
+from pyprof.parsers.attribution.results import (
+    RANGE_KINDS,
+    Attributed,
+    AttributedWork,
+    ListedRanges,
+    Ops,
+)
+from pyprof.parsers.attribution.state import CrossPieceState
+from pyprof.parsers.raw.details import (
+    CopyDetail,
+    KernelDetail,
+    MemoryDetail,
+    SyncDetail,
+)
+from pyprof.parsers.raw.events import (
+    ThreadSpans,
+    WorkKind,
+)
 from pyprof.parsers.raw.labels import IGNORED, Label
-from pyprof.parsers.raw.trace import CopyDetail, KernelDetail, MemoryDetail, RawTrace, SyncDetail
+from pyprof.parsers.raw.threads import tid_of
+from pyprof.parsers.raw.trace import RawTrace
 from pyprof.tables import schema
 from pyprof.tables.arrays import coded, from_numpy
-from pyprof.tables.rows import NONE, Array, Rows, combinations, map_distinct
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    combinations,
+    map_distinct,
+)
 from pyprof.tables.schema import MATRIX_CATEGORIES
 
 Columns = dict[str, pa.Array]
+D = TypeVar("D")
+
+WORK_TABLES = {
+    WorkKind.KERNEL: schema.KERNELS,
+    WorkKind.COPY: schema.COPIES,
+    WorkKind.MEMSET: schema.MEMSETS,
+    WorkKind.GRAPH_REPLAY: schema.GRAPH_REPLAYS,
+    WorkKind.SYNC: schema.SYNCS,
+    WorkKind.MEMORY: schema.MEMORY,
+}
 
 
-class Columnist:
+class ArrowBuilder:
     """Each distinct id is looked up once, and strings stay dictionary-encoded."""
 
-    def __init__(self, raw: RawTrace, carried: Carried, rules: cost.KernelRules) -> None:
+    def __init__(self, raw: RawTrace, state: CrossPieceState, rules: cost.KernelRules) -> None:
         self._raw = raw
-        self._carried = carried
+        self._state = state
         self._facts_of = cache(rules.describe)
         self._arguments = cache(self._describe_arguments)
 
-    def table(self, table: schema.Table, rows: Rows) -> pa.Table:
-        build: Callable[[Rows], Columns] = getattr(self, f"_{table.name}")
-        columns = {**self._thread(rows), **build(rows)}
-        return pa.Table.from_arrays([columns[c.name] for c in table.columns], schema=table.arrow)
+    def work(self, kind: WorkKind, rows: AttributedWork) -> pa.Table:
+        own_columns: dict[WorkKind, Callable[[AttributedWork], Columns]] = {
+            WorkKind.KERNEL: self._kernels,
+            WorkKind.COPY: self._copies,
+            WorkKind.MEMSET: self._memsets,
+            WorkKind.GRAPH_REPLAY: self._on_gpu,
+            WorkKind.SYNC: self._syncs,
+            WorkKind.MEMORY: self._memory,
+        }
+        common = self._identity(rows.work.process, rows.work.thread) | self._context(rows)
+        return _table(WORK_TABLES[kind], common | own_columns[kind](rows))
+
+    def ops(self, ops: Ops) -> pa.Table:
+        def category(call_cost: int) -> Sequence[object]:
+            return (self._state.costs[call_cost].category,)
+
+        numbers = _numbers(
+            parent_id=ops.parent_id,
+            sequence_nr=ops.seq,
+            cpu_self_ns=ops.cpu_self_ns,
+            gpu_self_ns=ops.gpu_self_ns,
+            gpu_time_ns=ops.gpu_time_ns,
+            flops=ops.flops,
+            bytes=ops.bytes,
+        )
+        categories = _look_up("category", category, ops.context.call_cost)
+        return _table(
+            schema.OPS, self._on_cpu(ops.span) | self._context(ops) | numbers | categories
+        )
+
+    def ranges(self, ranges: ListedRanges) -> pa.Table:
+        def describe(identifier: int) -> Sequence[object]:
+            label = self._label(identifier)
+            attrs = None if label.attrs == "{}" else label.attrs
+            return RANGE_KINDS[label.kind], label.name or RANGE_KINDS[label.kind], attrs
+
+        columns = {
+            **self._on_cpu(ranges),
+            **self._location(ranges.location),
+            **_numbers(step=ranges.step),
+            **_look_up("kind name params", describe, ranges.label),
+        }
+        return _table(schema.RANGES, columns)
 
     def multiplies(self, detail: Array) -> Array:
         """Whether each kernel is of a kind that does matrix multiplication."""
@@ -49,13 +120,13 @@ class Columnist:
     def _label(self, identifier: int) -> Label:
         return IGNORED if identifier == NONE else self._raw.labels[identifier]
 
-    def _detail(self, identifier: int, kind: type[Any]) -> Any:
+    def _detail(self, identifier: int, expected: type[D]) -> D:
         detail = self._raw.details[identifier]
-        assert isinstance(detail, kind)
+        assert isinstance(detail, expected)
         return detail
 
-    def _kernels(self, rows: Rows) -> Columns:
-        def identity(detail: int) -> Sequence[Any]:
+    def _kernels(self, rows: AttributedWork) -> Columns:
+        def describe(detail: int) -> Sequence[object]:
             kernel = self._detail(detail, KernelDetail)
             facts = self._facts_of(kernel.name)
             return (
@@ -69,139 +140,108 @@ class Columnist:
             "kernel kernel_name category grid block registers_per_thread shared_memory_bytes "
             "tensor_core tensor_core_reason precision"
         )
-        eligibility = ("process", "device", "detail", "price", "call_label", "python_label")
+        work, context = rows.work, rows.context
+        kernel = work.process, work.device, work.detail
+        call = context.call_cost, context.call_label, context.python_label
         return {
             **self._on_gpu(rows),
-            **_look_up(names, identity, rows["detail"]),
-            **_look_up("tensor_core_eligible", self._eligible, *(rows[n] for n in eligibility)),
-            **_numbers(rows, "flops", "bytes", "cost_op_id"),
+            **_look_up(names, describe, work.detail),
+            **_look_up("tensor_core_eligible", self._eligible, *kernel, *call),
+            **_numbers(flops=rows.flops, bytes=rows.bytes, cost_op_id=context.cost_op_id),
         }
 
     def _eligible(
-        self, process: int, device: int, detail: int, price: int, call: int, python: int
+        self, process: int, device: int, detail: int, call_cost: int, call: int, python: int
     ) -> tuple[bool | None]:
         facts = self._facts_of(self._detail(detail, KernelDetail).name)
         if facts.tensor_core:
             return (True,)
-        family = self._carried.prices[price].family
-        if family is None or facts.category in MATRIX_CATEGORIES:
-            family = None if facts.category == "other" else facts.category
+        category = self._state.costs[call_cost].category
+        if category is None or facts.category in MATRIX_CATEGORIES:
+            category = None if facts.category == "other" else facts.category
         dtypes = self._dtypes(call, python) or [None]
         capability = self._raw.device(process, device).capability
-        return (cost.tensor_core_eligible(family, dtypes[0] or facts.precision, capability),)
+        return (cost.tensor_core_eligible(category, dtypes[0] or facts.precision, capability),)
 
-    def _ops(self, rows: Rows) -> Columns:
-        return {
-            **self._on_cpu(rows),
-            **self._context(rows),
-            **_numbers(rows, "parent_id", "flops", "bytes", sequence_nr="seq"),
-            **_numbers(
-                rows, cpu_self_ns="cpu_self", gpu_time_ns="gpu_time", gpu_self_ns="gpu_self"
-            ),
-            **_look_up("category", lambda p: (self._carried.prices[p].family,), rows["price"]),
-        }
-
-    def _copies(self, rows: Rows) -> Columns:
-        def describe(detail: int) -> Sequence[Any]:
+    def _copies(self, rows: AttributedWork) -> Columns:
+        def describe(detail: int) -> Sequence[object]:
             copy = self._detail(detail, CopyDetail)
             return copy.direction, copy.pageable
 
-        return {**self._memsets(rows), **_look_up("direction pageable", describe, rows["detail"])}
+        return self._memsets(rows) | _look_up("direction pageable", describe, rows.work.detail)
 
-    def _memsets(self, rows: Rows) -> Columns:
-        return {**self._on_gpu(rows), **_numbers(rows, bytes="size")}
+    def _memsets(self, rows: AttributedWork) -> Columns:
+        return self._on_gpu(rows) | _numbers(bytes=rows.work.size)
 
-    def _graph_replays(self, rows: Rows) -> Columns:
-        return self._on_gpu(rows)
-
-    def _syncs(self, rows: Rows) -> Columns:
-        def describe(detail: int) -> Sequence[Any]:
+    def _syncs(self, rows: AttributedWork) -> Columns:
+        def describe(detail: int) -> Sequence[object]:
             sync = self._detail(detail, SyncDetail)
             return sync.call, sync.kind
 
-        described = _look_up("call kind", describe, rows["detail"])
-        return {**self._on_cpu(rows), **self._context(rows), **described}
+        work = rows.work
+        return _times(work.start, work.end) | _look_up("call kind", describe, work.detail)
 
-    def _memory(self, rows: Rows) -> Columns:
-        def describe(detail: int, place: int) -> Sequence[Any]:
+    def _memory(self, rows: AttributedWork) -> Columns:
+        def describe(detail: int, location: int) -> Sequence[object]:
             block = self._detail(detail, MemoryDetail)
-            owner = block if block.layer else self._carried.places[place]
-            return block.location, block.source, block.holds, block.name, owner.layer, owner.model
+            owner = block if block.layer else self._state.locations[location]
+            return block.space, block.source, block.holds, block.name, owner.layer, owner.model
 
-        is_free = map_distinct(lambda d: self._detail(d, MemoryDetail).is_free, rows["detail"])
+        work, names = rows.work, "location source holds name layer model"
+        is_free = map_distinct(lambda d: self._detail(d, MemoryDetail).is_free, work.detail)
         return {
-            **self._context(rows),
-            **_look_up(
-                "location source holds name layer model", describe, rows["detail"], rows["place"]
-            ),
-            **_numbers(rows, address="stream"),
-            "start_ns": from_numpy(rows["start"]),
-            "bytes": from_numpy(np.where(is_free, -rows["size"], rows["size"])),
+            **_look_up(names, describe, work.detail, rows.context.location),
+            **_numbers(address=work.address),
+            "start_ns": from_numpy(work.start),
+            "bytes": from_numpy(np.where(is_free, -work.size, work.size)),
         }
 
-    def _ranges(self, rows: Rows) -> Columns:
-        def describe(identifier: int) -> Sequence[Any]:
-            label = self._label(identifier)
-            attrs = None if label.attrs == "{}" else label.attrs
-            return RANGE_KINDS[label.role], label.name or RANGE_KINDS[label.role], attrs
+    def _identity(self, process: Array, thread: Array) -> Columns:
+        def identify(key: int) -> Sequence[object]:
+            return self._state.overview.processes[key].rank, self._raw.pid(key)
 
+        tid = from_numpy(tid_of(thread), thread != NONE)
+        return {**_look_up("rank pid", identify, process), "tid": tid}
+
+    def _on_cpu(self, spans: ThreadSpans) -> Columns:
+        return self._identity(spans.process, spans.thread) | _times(spans.start, spans.end)
+
+    def _on_gpu(self, rows: AttributedWork) -> Columns:
+        work = rows.work
+        has_launch = work.thread != NONE
         return {
-            **self._on_cpu(rows),
-            **self._place(rows),
-            **_numbers(rows, "step"),
-            **_look_up("kind name params", describe, rows["label"]),
+            **_numbers(device=work.device, stream=work.stream, correlation_id=work.correlation),
+            "start_ns": from_numpy(work.start),
+            "duration_ns": from_numpy(work.end - work.start),
+            "launch_ns": from_numpy(work.launch, has_launch),
+            "launch_duration_ns": from_numpy(work.launch_end - work.launch, has_launch),
         }
 
-    def _thread(self, rows: Rows) -> Columns:
-        def identify(process: int) -> Sequence[Any]:
-            return self._carried.survey.processes[process].rank, self._raw.pid(process)
+    def _location(self, location: Array) -> Columns:
+        names = "layer layer_type model file line stack"
+        return _look_up(names, lambda one: self._state.locations[one].columns, location)
 
-        return {
-            **_look_up("rank pid", identify, rows["process"]),
-            "tid": from_numpy(rows["thread"] & 0xFFFFFFFF, rows["thread"] != NONE),
-        }
-
-    def _on_cpu(self, rows: Rows) -> Columns:
-        return {"start_ns": from_numpy(rows["start"]), "end_ns": from_numpy(rows["end"])}
-
-    def _on_gpu(self, rows: Rows) -> Columns:
-        launched = rows["thread"] != NONE
-        return {
-            **self._context(rows),
-            **_numbers(rows, "device", "stream", correlation_id="correlation"),
-            "start_ns": from_numpy(rows["start"]),
-            "duration_ns": from_numpy(rows["end"] - rows["start"]),
-            "launch_ns": from_numpy(rows["launch"], launched),
-            "launch_duration_ns": from_numpy(rows["launch_end"] - rows["launch"], launched),
-        }
-
-    def _place(self, rows: Rows) -> Columns:
-        return _look_up(
-            "layer layer_type model file line stack",
-            lambda place: self._carried.places[place].columns,
-            rows["place"],
-        )
-
-    def _context(self, rows: Rows) -> Columns:
-        def name(label: int) -> Sequence[Any]:
+    def _context(self, rows: Attributed) -> Columns:
+        def name(label: int) -> Sequence[object]:
             return (self._label(label).name or None,)
 
-        def phase(code: int) -> Sequence[Any]:
+        def phase(code: int) -> Sequence[object]:
             return (None if code == NONE else schema.PHASES[code],)
 
-        calls = rows["call_label"], rows["python_label"]
+        context = rows.context
+        calls = context.call_label, context.python_label
         return {
-            **self._place(rows),
-            **_numbers(rows, "step", "op_id", "forward_op_id"),
-            **_look_up("phase", phase, rows["phase"]),
-            **_look_up("op", name, rows["label"]),
-            **_look_up("node", lambda node: (self._label(node).attr("node"),), rows["node_label"]),
-            **_look_up("forward_op", name, rows["forward_label"]),
+            **self._location(context.location),
+            **_numbers(step=rows.step, op_id=context.op_id, forward_op_id=context.forward_op_id),
+            **_look_up("phase", phase, context.phase),
+            **_look_up("op", name, context.op_label),
+            **_look_up("node", lambda node: (self._label(node).attr("node"),), context.node_label),
+            **_look_up("forward_op", name, context.forward_label),
             **_look_up("input_shapes input_dtypes params", self._arguments, *calls),
-            **_look_up("ranges", lambda path: (self._carried.paths.text(path),), rows["path"]),
+            **_look_up("ranges", lambda path: (self._state.paths.text(path),), rows.range_path),
         }
 
-    def _describe_arguments(self, label: int, python_label: int) -> Sequence[Any]:
+    def _describe_arguments(self, label: int, python_label: int) -> Sequence[object]:
         call = self._label(label).call
         if call is None or call.args is None:
             return None, None, None
@@ -216,7 +256,7 @@ class Columnist:
         if call is None or not dtypes or any(dtypes):
             return dtypes if call else None
         shared = {tensor.dtype for tensor in outer.tensors()} - {"bool"} if outer else set()
-        if len(shared) == 1 and cost.op_family(call.name) in MATRIX_CATEGORIES:
+        if len(shared) == 1 and cost.op_category(call.name) in MATRIX_CATEGORIES:
             return [*shared] * len(dtypes)
         return None
 
@@ -225,18 +265,26 @@ def _json(value: object) -> str | None:
     return None if value is None else json.dumps(value, default=str)
 
 
-def _numbers(rows: Rows, *same: str, **renamed: str) -> Columns:
-    sources = {**dict(zip(same, same, strict=True)), **renamed}
+def _table(table: schema.Table, columns: Columns) -> pa.Table:
+    return pa.Table.from_arrays([columns[c.name] for c in table.columns], schema=table.arrow)
+
+
+def _times(start: Array, end: Array) -> Columns:
+    return {"start_ns": from_numpy(start), "end_ns": from_numpy(end)}
+
+
+def _numbers(**columns: Array) -> Columns:
+    """Integer columns in which NONE is null."""
     return {
-        name: from_numpy(rows[source].astype(np.int64, copy=False), rows[source] != NONE)
-        for name, source in sources.items()
+        name: from_numpy(values.astype(np.int64, copy=False), values != NONE)
+        for name, values in columns.items()
     }
 
 
 _TYPES = {field.name: field.type for table in schema.TABLES.values() for field in table.arrow}
 
 
-def _look_up(names: str, describe: Callable[..., Sequence[Any]], *ids: Array) -> Columns:
+def _look_up(names: str, describe: Callable[..., Sequence[object]], *ids: Array) -> Columns:
     """The columns in ``names``, which ``describe`` gives for each distinct row of ``ids``."""
     codes, distinct = combinations(*ids)
     described = [describe(*row) for row in distinct]

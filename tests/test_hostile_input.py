@@ -132,7 +132,7 @@ PIECES += [", seq = ", ", sizes = [", "'kDuration':", "'marker':", "'shape':", "
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 def test_any_text_gives_a_label_and_any_dict_line_a_row_or_an_error(text):
-    assert Labeller(Diagnostics()).label(text).role is not None
+    assert Labeller(Diagnostics()).label(text).kind is not None
     line = "{'kDuration': 1, 'marker': [" + repr(text) + "], 'seqId': " + text + "}"
     with contextlib.suppress(InputError):
         assert len(list(table_lines(read_entries([line], "input"), list(COLUMNS), True, 0))) == 2

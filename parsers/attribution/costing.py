@@ -1,4 +1,4 @@
-"""Deciding which of several nested operators carries a cost, and sharing it among its kernels."""
+"""Deciding which of several nested operators carries a cost."""
 
 from __future__ import annotations
 
@@ -8,67 +8,123 @@ from functools import cache
 import numpy as np
 
 from pyprof import cost
-from pyprof.parsers.raw.labels import Label, Role
+from pyprof.parsers.attribution.operator_tree import (
+    OperatorTree,
+)
+from pyprof.parsers.raw.labels import Label, LabelKind
 from pyprof.tables.nesting import nearest, of_descendants, sum_upwards
-from pyprof.tables.rows import NONE, Array, Interner, Rows, combinations, map_distinct, padded
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Bools,
+    Int64s,
+    Interner,
+    Rows,
+    combinations,
+    map_distinct,
+    padded,
+)
 from pyprof.tables.schema import MATRIX_CATEGORIES
 
 
 @dataclass(frozen=True)
-class Price:
+class CallCost:
     """What is known of one distinct call. NONE stands for an unknown amount."""
 
-    family: str | None
+    category: str | None
     python_level: bool
     flops: int = NONE
     bytes: int = NONE
     only_if_launched: bool = False
 
 
-class Prices:
+@dataclass(frozen=True)
+class CostColumns(Rows):
+    """The fields of a CallCost for each row."""
+
+    flops: Int64s
+    bytes: Int64s
+    is_matrix: Bools
+    python_level: Bools
+    only_if_launched: Bools
+    # One bit for each category, which the matrix categories share.
+    category_bit: Int64s
+
+
+class CallCosts:
+    """Ids for the costs of calls. Each distinct call's formula is evaluated once."""
+
     def __init__(self, labels: list[Label]) -> None:
         self._labels = labels
-        self._prices: Interner[Price] = Interner()
-        self._families: Interner[str | None] = Interner()
-        self._id_of = cache(self._price)
+        self._costs: Interner[CallCost] = Interner()
+        self._categories: Interner[str | None] = Interner()
+        self._id_of = cache(self._evaluate)
 
-    def __getitem__(self, price: int) -> Price:
-        return self._prices.get(price) or Price(None, False)
+    def __getitem__(self, call_cost: int) -> CallCost:
+        return self._costs.get(call_cost) or CallCost(None, False)
 
     def ids(self, label: Array, forward_label: Array) -> Array:
-        """A price for each operator. A node has one only through a forward call at Python level."""
+        """A cost's id for each operator. A node has one only through a forward call at Python level."""
         return map_distinct(self._id_of, label, forward_label)
 
-    def _price(self, label_id: int, forward_id: int) -> int:
+    def _evaluate(self, label_id: int, forward_id: int) -> int:
         label = self._labels[label_id]
-        family, found, python_level = cost.op_family(label.name), None, label.python_level
-        if label.role is Role.OP and label.call:
+        category, found, python_level = cost.op_category(label.name), None, label.python_level
+        if label.kind is LabelKind.OP and label.call:
             found = cost.op_cost(label.call)
         elif forward_id != NONE and (forward := self._labels[forward_id].call):
             found, python_level = cost.backward_cost(forward, label.name), True
         if found is None:
-            return self._prices(Price(family, python_level))
+            return self._costs(CallCost(category, python_level))
         flops, size = (NONE if amount is None else amount for amount in (found.flops, found.bytes))
-        return self._prices(Price(family, python_level, flops, size, found.only_if_launched))
+        return self._costs(CallCost(category, python_level, flops, size, found.only_if_launched))
 
-    def columns(self, price: Array) -> Rows:
-        codes, distinct = combinations(price)
-        prices = [self[identifier] for (identifier,) in distinct]
-        fields = {
-            "flops": np.array([p.flops for p in prices], np.int64),
-            "bytes": np.array([p.bytes for p in prices], np.int64),
-            "is_matrix": np.array([p.family in MATRIX_CATEGORIES for p in prices], bool),
-            "python_level": np.array([p.python_level for p in prices], bool),
-            "only_if_launched": np.array([p.only_if_launched for p in prices], bool),
-            "family_bit": np.array([self._family_bit(p.family) for p in prices], np.int64),
-        }
-        return {name: values[codes] for name, values in fields.items()}
+    def columns(self, call_cost: Array) -> CostColumns:
+        codes, distinct = combinations(call_cost)
+        costs = [self[identifier] for (identifier,) in distinct]
+        return CostColumns(
+            flops=np.array([c.flops for c in costs], np.int64),
+            bytes=np.array([c.bytes for c in costs], np.int64),
+            is_matrix=np.array([c.category in MATRIX_CATEGORIES for c in costs]),
+            python_level=np.array([c.python_level for c in costs]),
+            only_if_launched=np.array([c.only_if_launched for c in costs]),
+            category_bit=np.array([self._category_bit(c.category) for c in costs], np.int64),
+        ).take(codes)
 
-    def _family_bit(self, family: str | None) -> int:
-        return 1 << self._families("gemm" if family in MATRIX_CATEGORIES else family)
+    def _category_bit(self, category: str | None) -> int:
+        return 1 << self._categories("gemm" if category in MATRIX_CATEGORIES else category)
 
 
-def find_cost_owners(price: Rows, parent: Array, launches: Array, kernels: Array) -> Array:
+@dataclass(frozen=True)
+class OpCosts(Rows):
+    """For each row of a tree. NONE where it is no operator."""
+
+    call_cost: Int64s  # an id in CallCosts
+    owner: Int64s  # the row of the operator that carries the cost, or NONE
+
+
+def assign_costs(
+    tree: OperatorTree, forward_label: Array, costs: CallCosts, launches: Array, kernels: Array
+) -> OpCosts:
+    """Give each cost to one operator. ``launches`` and ``kernels`` count each row's own."""
+    ops = np.flatnonzero(tree.is_op)
+    index, call_cost, owner = (np.full(tree.size, NONE) for _ in range(3))
+    index[ops] = np.arange(len(ops))
+    parent = tree.op[tree.parent[ops]]
+    # What is recomputed or differentiated inside an operator is no part of its own cost.
+    apart = (tree.kind[ops] == LabelKind.NODE) | (tree.phase[parent] != tree.phase[ops])
+    call_cost[ops] = costs.ids(tree.label[ops], forward_label[ops])
+    owner_index = _find_owners(
+        costs.columns(call_cost[ops]),
+        np.where(apart, NONE, index[parent]),
+        launches[ops],
+        kernels[ops],
+    )
+    owner[ops] = padded(ops)[owner_index]
+    return OpCosts(call_cost, owner)
+
+
+def _find_owners(costs: CostColumns, parent: Array, launches: Array, kernels: Array) -> Array:
     """For each operator, the one among itself and its ancestors that carries the cost, or NONE.
 
     ``linear`` hands its cost down to the ``addmm`` inside it, but ``addmm`` does not hand its own
@@ -76,54 +132,19 @@ def find_cost_owners(price: Rows, parent: Array, launches: Array, kernels: Array
     keeps its cost. ``launches`` and ``kernels`` count what each operator launched itself.
     """
     launched = sum_upwards(launches, parent) > 0
-    is_free = (price["flops"] == 0) & (price["bytes"] == 0)
-    known = ((price["flops"] != NONE) | (price["bytes"] != NONE)) & ~is_free
-    known &= launched | ~price["only_if_launched"]
-    families_inside = np.where(
-        price["python_level"],
-        of_descendants(
-            np.bitwise_or, price["family_bit"] * (known & price["python_level"]), parent
-        ),
-        of_descendants(np.bitwise_or, price["family_bit"] * known, parent),
+    is_free = (costs.flops == 0) & (costs.bytes == 0)
+    known = ((costs.flops != NONE) | (costs.bytes != NONE)) & ~is_free
+    known &= launched | ~costs.only_if_launched
+    categories_inside = np.where(
+        costs.python_level,
+        of_descendants(np.bitwise_or, costs.category_bit * (known & costs.python_level), parent),
+        of_descendants(np.bitwise_or, costs.category_bit * known, parent),
     )
-    wanted = np.where(price["only_if_launched"], -1, price["family_bit"])
-    keeps = known & ((families_inside & wanted == 0) | (kernels > 0))
+    wanted = np.where(costs.only_if_launched, -1, costs.category_bit)
+    keeps = known & ((categories_inside & wanted == 0) | (kernels > 0))
     outermost = keeps & (nearest(keeps, parent)[parent] == NONE)
     owner = nearest(outermost, parent)[:-1]
     # A view costs nothing, unless it turned out to copy.
     free = np.flatnonzero(is_free & ~launched & (owner == NONE))
     owner[free] = free
     return owner
-
-
-def share_among_kernels(group: Array, price: Rows, duration: Array, multiplies: Array) -> Rows:
-    """Each kernel's part of its group's flops and bytes. The parts add up exactly.
-
-    A matrix operator's cost goes to the kernels that multiply, or failing those to its longest.
-    Any other's goes to all its kernels. Kernels that share, share by duration.
-    """
-    groups = int(group.max(initial=NONE)) + 1
-    weight = np.maximum(duration, 1) * (multiplies | ~price["is_matrix"])
-    # Each group's leader is its heaviest kernel; it takes what rounding leaves.
-    merit = weight.astype(float) + duration / (float(duration.max(initial=0)) + 1)
-    best = np.zeros(groups)
-    np.maximum.at(best, group, merit)
-    candidates = np.flatnonzero(merit == best[group])
-    leader = np.full(groups, len(group))
-    np.minimum.at(leader, group[candidates], candidates)
-    fraction = weight / np.maximum(np.bincount(group, weight, groups), 1)[group]
-    shares = {}
-    for name in ("flops", "bytes"):
-        part = (price[name] * fraction).astype(np.int64)
-        given = np.zeros(groups, np.int64)
-        np.add.at(given, group, part)
-        part[leader] += price[name][leader] - given
-        shares[name] = np.where(price[name] == NONE, NONE, part)
-    return shares
-
-
-def owner_rows(ops: Array, owner: Array, size: int) -> Array:
-    """Owners among operators, as rows of the structure that ``ops`` indexes."""
-    rows = np.full(size, NONE)
-    rows[ops] = padded(ops)[owner]
-    return rows

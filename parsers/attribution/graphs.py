@@ -1,43 +1,60 @@
-"""Tying a kernel replayed from a CUDA graph to the operator that captured its node."""
+"""Tying a kernel replayed from a CUDA graph to the operator that captured its graph node."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from pyprof.parsers.raw.diagnostics import Diagnostics
-from pyprof.parsers.raw.trace import Work
-from pyprof.tables.rows import NONE, Rows, concat, count, group_codes, take
-
-# A replayed kernel takes these from the capture. Its step and ranges are the replay's.
-_FROM_CAPTURE = (
-    *("phase", "place", "op_id", "label", "call_label", "python_label", "price"),
-    *("node_label", "forward_op_id", "forward_label", "cost_op_id", "cost_price"),
+from pyprof.parsers.attribution.results import OpContext
+from pyprof.parsers.raw.events import (
+    LaunchedWork,
+    WorkKind,
+)
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Int32s,
+    Int64s,
+    Rows,
+    group_codes,
 )
 
 
-class GraphCaptures:
-    def __init__(self, diagnostics: Diagnostics) -> None:
-        self._diagnostics = diagnostics
-        self._captures: list[Rows] = []
+@dataclass(frozen=True)
+class _Captures(Rows):
+    process: Int32s
+    graph_node: Int64s
+    context: OpContext
 
-    def apply(self, work: Rows) -> None:
-        """Remember the captures in ``work``, and rewrite the context of its replayed rows."""
-        is_capture = work["kind"] == Work.GRAPH_NODE
-        rows = np.flatnonzero((work["node"] != NONE) & ~is_capture)
+
+class GraphCaptures:
+    """A replayed kernel has the capture's operator and layer, but the replay's step and ranges."""
+
+    def __init__(self) -> None:
+        self._captures = _Captures.empty()
+
+    def apply(self, work: LaunchedWork, context: OpContext) -> tuple[OpContext, Array]:
+        """Remember the captures in ``work``, and give its replayed rows the context of theirs.
+
+        Also returns the replayed rows whose capture is not in the trace.
+        """
+        is_capture = work.kind == WorkKind.GRAPH_NODE
         if is_capture.any():
-            names = ("process", "node", *_FROM_CAPTURE)
-            self._captures.append(take({name: work[name] for name in names}, is_capture))
-        found = np.full(len(rows), NONE)
-        if self._captures and len(rows):
-            self._captures = [captures := concat(self._captures)]
-            codes = group_codes(
-                *(np.append(captures[name], work[name][rows]) for name in ("process", "node"))
-            )
-            capture_of = np.full(codes.max() + 1, NONE)
-            capture_of[codes[: count(captures)]] = np.arange(count(captures))
-            found = capture_of[codes[count(captures) :]]
-            for name in _FROM_CAPTURE:
-                work[name][rows[found != NONE]] = captures[name][found[found != NONE]]
-        lost = rows[found == NONE]
-        is_counted = work["is_own"][lost] & (work["kind"][lost] == Work.KERNEL)
-        self._diagnostics.add("graph_node_without_capture", np.count_nonzero(is_counted))
+            fresh = _Captures(work.process, work.graph_node, context).take(is_capture)
+            self._captures = _Captures.concat([self._captures, fresh])
+        captures = self._captures
+        replayed = np.flatnonzero((work.graph_node != NONE) & ~is_capture)
+        if not len(captures) or not len(replayed):
+            return context, replayed
+        codes = group_codes(
+            np.append(captures.process, work.process[replayed]),
+            np.append(captures.graph_node, work.graph_node[replayed]),
+        )
+        capture_of_code = np.full(codes.max() + 1, NONE)
+        capture_of_code[codes[: len(captures)]] = np.arange(len(captures))
+        capture = capture_of_code[codes[len(captures) :]]
+        found = capture != NONE
+        source = np.arange(len(work))
+        source[replayed[found]] = len(work) + capture[found]
+        return OpContext.concat([context, captures.context]).take(source), replayed[~found]

@@ -9,15 +9,22 @@ from functools import cache, cached_property
 import numpy as np
 
 from pyprof.frames import Frame, innermost_user_frame, stack_text
-from pyprof.parsers.raw.labels import Label, Role, per_label
-from pyprof.parsers.raw.trace import integer_or_none
-from pyprof.tables.rows import NONE, Array, Interner, map_distinct
+from pyprof.parsers.raw.events import (
+    integer_or_none,
+)
+from pyprof.parsers.raw.labels import Label, LabelKind, per_label
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Interner,
+    map_distinct,
+)
 
 _MOST_FRAMES = 256
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     layer: str | None = None
     layer_type: str | None = None
     model: int | None = None
@@ -33,7 +40,7 @@ class Place:
         return self.layer, self.layer_type, self.model, file, line, stack_text(self.frames)
 
 
-NOWHERE = Place()
+NOWHERE = Location()
 
 
 def _enclosing_layers(layer: str | None) -> list[str | None]:
@@ -41,82 +48,82 @@ def _enclosing_layers(layer: str | None) -> list[str | None]:
     return [".".join(parts[:length]) or None for length in range(len(parts), -1, -1)]
 
 
-def _distance(place: Place, other: Place) -> tuple[bool, int, str]:
-    pairs = enumerate(zip(place.frames, other.frames, strict=False))
-    shared = next((depth for depth, (a, b) in pairs if a != b), len(place.frames))
-    return place.model != other.model, -shared, repr(place.columns)
+def _distance(location: Location, other: Location) -> tuple[bool, int, str]:
+    pairs = enumerate(zip(location.frames, other.frames, strict=False))
+    shared = next((depth for depth, (a, b) in pairs if a != b), len(location.frames))
+    return location.model != other.model, -shared, repr(location.columns)
 
 
-class Places:
+class Locations:
     def __init__(self, labels: list[Label]) -> None:
-        self._places: Interner[Place] = Interner()
+        self._locations: Interner[Location] = Interner()
         self._sites: Interner[Label] = Interner()
-        # What a label adds to the place around it, or NONE. Shapes play no part, so these are few.
+        # What a label adds to the location around it, or NONE. Shapes play no part, so these are few.
         self.site = per_label(labels, self._site_of, np.int32)
         self._enter = cache(self._enter_uncached)
         self._visited: defaultdict[tuple[str | None, object], set[int]] = defaultdict(set)
 
-    def __getitem__(self, place: int) -> Place:
-        return self._places.get(place) or NOWHERE
+    def __getitem__(self, location: int) -> Location:
+        return self._locations.get(location) or NOWHERE
 
     def _site_of(self, label: Label) -> int:
-        if label.role in (Role.MODULE, Role.LAYER):
+        if label.kind in (LabelKind.MODULE, LabelKind.LAYER):
             return self._sites(label)
-        if label.role is Role.OP and (layer := label.attr("layer")):  # compiled backward code
-            return self._sites(Label(Role.MODULE, str(layer), attrs=label.attrs))
+        if label.kind is LabelKind.OP and (layer := label.attr("layer")):  # compiled backward code
+            return self._sites(Label(LabelKind.MODULE, str(layer), attrs=label.attrs))
         if label.frames or label.whole_stack:
-            return self._sites(Label(Role.FRAMES, "", None, label.frames, label.whole_stack))
+            return self._sites(Label(LabelKind.FRAMES, "", None, label.frames, label.whole_stack))
         return NONE
 
     def _enter_uncached(self, outer_id: int, site_id: int, is_recomputed: int) -> int:
         if site_id == NONE:
             return outer_id
         outer, site = self[outer_id], self._sites[site_id]
-        is_absolute = site.role is Role.MODULE and not site.relative
-        landmark = site.frames[-1:] if site.role is Role.FRAMES else site.name
+        is_absolute = site.kind is LabelKind.MODULE and not site.relative
+        landmark = site.frames[-1:] if site.kind is LabelKind.FRAMES else site.name
         if is_recomputed:
             for layer in [None] if is_absolute else _enclosing_layers(outer.layer):
                 if visited := self._visited.get((layer, landmark)):
-                    return min(visited, key=lambda place: _distance(self[place], outer))
+                    return min(visited, key=lambda location: _distance(self[location], outer))
             outer = (
                 replace(outer, layer=None, layer_type=None, model=None) if site.relative else outer
             )
-        place = self._places(self._entered(outer, site))
+        location = self._locations(self._entered(outer, site))
         if not is_recomputed:
-            self._visited[None if is_absolute else outer.layer, landmark].add(place)
-        return place
+            self._visited[None if is_absolute else outer.layer, landmark].add(location)
+        return location
 
     @staticmethod
-    def _entered(outer: Place, site: Label) -> Place:
+    def _entered(outer: Location, site: Label) -> Location:
         frames = site.frames if site.whole_stack else outer.frames + site.frames
-        place = replace(outer, frames=frames[-_MOST_FRAMES:])
-        if site.role is not Role.FRAMES:
-            name = site.name.removeprefix("layer:") if site.role is Role.LAYER else site.name
+        location = replace(outer, frames=frames[-_MOST_FRAMES:])
+        if site.kind is not LabelKind.FRAMES:
+            name = site.name.removeprefix("layer:") if site.kind is LabelKind.LAYER else site.name
             nested = site.relative and outer.layer
             layer_type, model = site.attr("type"), site.attr("model")
             if not nested and site.attr("instance") is not None:  # a root goes by its class
                 name, model = str(layer_type), site.attr("instance")
-            place = replace(
-                place,
+            location = replace(
+                location,
                 layer=f"{outer.layer}.{name}"[-4000:] if nested else name,
                 layer_type=layer_type if isinstance(layer_type, str) else None,
                 model=outer.model if nested else integer_or_none(model) or 0,
             )
-        return place
+        return location
 
     def resolve(
-        self, site: Array, outer_row: Array, outer_place: Array, recomputed: Array
+        self, site: Array, outer_row: Array, outer_location: Array, recomputed: Array
     ) -> Array:
-        """Each row's place: its site entered from another row's place, or else from a given one.
+        """Each row's location: its site entered from another row's location, or else from a given one.
 
         Recomputation starts inside whichever node first needs it, and that may be of another layer.
-        So such a row takes the place that its site had in the forward pass, nearest to the node's.
+        So such a row takes the location that its site had in the forward pass, nearest to the node's.
 
         All arrays are padded for NONE, and following ``outer_row`` always ends at NONE.
         """
-        place = np.full(len(site), NONE)
+        location = np.full(len(site), NONE)
         done = (site == NONE) & (outer_row == NONE)
-        place[done] = outer_place[done]
+        location[done] = outer_location[done]
         waiting = np.flatnonzero(~done)
         while len(waiting):
             is_ready = done[outer_row[waiting]]
@@ -125,7 +132,9 @@ class Places:
             if not is_ready.any():  # only times that cannot be right make a cycle
                 break
             rows, waiting = waiting[is_ready], waiting[~is_ready]
-            outer = np.where(outer_row[rows] == NONE, outer_place[rows], place[outer_row[rows]])
-            place[rows] = map_distinct(self._enter, outer, site[rows], recomputed[rows])
+            outer = np.where(
+                outer_row[rows] == NONE, outer_location[rows], location[outer_row[rows]]
+            )
+            location[rows] = map_distinct(self._enter, outer, site[rows], recomputed[rows])
             done[rows] = True
-        return place
+        return location

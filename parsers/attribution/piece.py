@@ -2,165 +2,178 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from pyprof import cost
-from pyprof.parsers.attribution.context import Carried, Context
-from pyprof.parsers.attribution.costing import share_among_kernels
-from pyprof.parsers.attribution.structure import BACKWARD, Structure
+from pyprof.parsers.attribution.context import build_context
+from pyprof.parsers.attribution.operator_tree import (
+    BACKWARD,
+    OperatorTree,
+)
+from pyprof.parsers.attribution.results import (
+    RANGE_KINDS,
+    AttributedWork,
+    ListedRanges,
+    OpContext,
+    Ops,
+)
+from pyprof.parsers.attribution.state import CrossPieceState
 from pyprof.parsers.attribution.user_ranges import UserRanges
-from pyprof.parsers.passes.steps import Steps, step_numbers
-from pyprof.parsers.raw.diagnostics import Diagnostics
-from pyprof.parsers.raw.labels import Role, is_any
-from pyprof.parsers.raw.trace import Work
+from pyprof.parsers.passes.steps import step_numbers
+from pyprof.parsers.raw.events import (
+    LaunchedWork,
+    Ranges,
+    ThreadSpans,
+    WorkKind,
+)
+from pyprof.parsers.raw.labels import LabelKind, is_any
+from pyprof.parsers.raw.threads import process_of
 from pyprof.tables.nesting import sum_upwards
-from pyprof.tables.rows import NONE, Array, Rows, combinations, count, group_codes, take
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    combinations,
+)
 
-_ON_CPU = (Work.SYNC, Work.MEMORY)
-
-RANGE_KINDS = {
-    Role.USER: "user",
-    Role.LAYER: "user",
-    Role.MODULE: "module",
-    Role.BACKWARD: "backward",
-    Role.OPTIMIZER: "optimizer",
-    Role.DATA: "data",
-}
+_ON_CPU = (WorkKind.SYNC, WorkKind.MEMORY)
 
 
+@dataclass(frozen=True)
 class Piece:
-    """What starts, or is launched, in [begin, end). The rows given reach further, as Context says."""
+    """What starts, or is launched, in [begin, end).
 
-    def __init__(
-        self,
-        ranges: Rows,
-        work: Rows,
-        tree: Structure,
-        span: tuple[int, int],
-        carried: Carried,
-        steps: dict[int, Steps],
-    ) -> None:
-        self._ranges, self._work, self._tree = ranges, work, tree
-        self._begin, self._end = span
-        self._carried, self._steps = carried, steps
-        self._context = Context(tree, carried, *span)
-        self._user_ranges = UserRanges(ranges, carried.paths)
-        self._around = tree.nest.around(work["thread"], work["launch"], work["launch_end"])
-        self._op = tree.op[self._around]
-        self._is_kernel = work["kind"] == Work.KERNEL
-        self._kernels = self._per_op(self._is_kernel | (work["kind"] == Work.GRAPH_NODE), 1)
-        self._context.settle_costs(self._per_op(~np.isin(work["kind"], _ON_CPU), 1), self._kernels)
-        self._context.forget_unclear_phases()
+    Its rows reach further on both sides, as far as the operators that lie across its edges.
+    """
 
-    def _per_op(self, wanted: Array, amounts: Array | int) -> Array:
-        total = np.zeros(len(self._tree.role), np.int64)
-        np.add.at(total, self._op, wanted * amounts)
-        total[NONE] = 0
-        return total
+    begin: int
+    end: int
+    ranges: Ranges
+    work: LaunchedWork
+    tree: OperatorTree
 
-    def _when(self, rows: Array, thread: Array, time: Array) -> Rows:
-        caller = self._context.caller(rows, thread)
-        return {
-            "step": step_numbers(self._steps, thread >> 32, time),
-            "path": self._user_ranges.paths_at(thread, caller, time),
-        }
+    def owns(self, time: Array) -> Array:
+        return (time >= self.begin) & (time < self.end)
 
-    def work(self) -> Rows:
-        """All the work given, in context. ``is_own`` marks this piece's."""
-        work, survey = self._work, self._carried.survey
-        rows = {
-            **work,
-            **self._context.describe(self._around),
-            **self._when(self._around, work["thread"], work["launch"]),
-            "is_own": (work["launch"] >= self._begin) & (work["launch"] < self._end),
-        }
-        # Without nodes to go by, the thread still tells the backward pass.
-        threads = [
-            thread
-            for thread in survey.autograd_threads
-            if (process := survey.processes.get(thread >> 32)) and not process.has(Role.NODE)
-        ]
-        rows["phase"][np.isin(work["thread"], threads) & (rows["phase"] == NONE)] = BACKWARD
-        return rows
 
-    def ops(self) -> Rows:
-        tree, context, work = self._tree, self._context, self._work
+class AttributedPiece:
+    """Making one advances ``state``, so make one for each piece, in order. Its methods only read."""
+
+    def __init__(self, piece: Piece, state: CrossPieceState) -> None:
+        tree, work = piece.tree, piece.work
+        self._piece, self._tree, self._state = piece, tree, state
+        self._user_ranges = UserRanges(piece.ranges, state.paths)
+        self._around = tree.nest.around(work.thread, work.launch, work.launch_end)
+        launches = self._per_op(~np.isin(work.kind, _ON_CPU))
+        kernels = self._per_op(np.isin(work.kind, (WorkKind.KERNEL, WorkKind.GRAPH_NODE)))
+        self._context = build_context(tree, piece.begin, piece.end, launches, kernels, state)
+        self._work_context, uncaptured = state.graphs.apply(work, self._describe_launches())
+        self._count_oddities(kernels, work.take(uncaptured))
+
+    def work(self, kind: WorkKind) -> AttributedWork:
+        """Also beyond the piece's edges, since all of an operator's kernels share its cost."""
+        rows = np.flatnonzero(self._piece.work.kind == kind)
+        work = self._piece.work.take(rows)
+        return AttributedWork(
+            step=step_numbers(self._state.steps, process_of(work.thread), work.launch),
+            range_path=self._range_paths(self._around[rows], work.thread, work.launch),
+            context=self._work_context.take(rows),
+            work=work,
+        )
+
+    def ops(self) -> Ops:
+        tree, context, work = self._tree, self._context, self._piece.work
         parent = tree.op[tree.parent]
         ops = np.flatnonzero(tree.is_op)
         self_time = tree.end - tree.start
         np.subtract.at(self_time, parent[ops], self_time[ops])
-        gpu_self = self._per_op(self._is_kernel, work["end"] - work["start"])
+        gpu_self = self._per_op((work.kind == WorkKind.KERNEL) * (work.end - work.start))
         rows = np.flatnonzero(tree.is_op & context.is_own)
         rows = rows[np.argsort(context.op_id[rows], kind="stable")]
+        span = ThreadSpans(tree.start[rows], tree.end[rows], tree.thread[rows])
         described = context.describe(rows)
-        owned = np.where(context.cost_owner[rows] == rows, described["price"], NONE)
-        price = self._carried.prices.columns(owned)
-        return {
-            **described,
-            **self._when(rows, tree.thread[rows], tree.start[rows]),
-            **self._span_of(rows),
-            "parent_id": context.op_id[parent[rows]],
-            "cpu_self": np.maximum(self_time[rows], 0),
-            "gpu_self": gpu_self[rows],
-            "gpu_time": sum_upwards(gpu_self, parent)[rows],
-            "seq": tree.seq[rows],
-            "flops": price["flops"],
-            "bytes": price["bytes"],
-        }
-
-    def _span_of(self, rows: Array) -> Rows:
-        tree = self._tree
-        return {
-            "process": tree.thread[rows] >> 32,
-            "thread": tree.thread[rows],
-            "start": tree.start[rows],
-            "end": tree.end[rows],
-        }
-
-    def ranges(self) -> Rows:
-        tree, ranges = self._tree, self._ranges
-        marked = np.flatnonzero(is_any(tree.role, *RANGE_KINDS) & self._context.is_own)
-        is_user = self._carried.facts.role[ranges["label"]] == Role.USER
-        user = take(
-            ranges, is_user & (ranges["start"] >= self._begin) & (ranges["start"] < self._end)
+        owned = np.where(context.costs.owner[rows] == rows, described.call_cost, NONE)
+        costs = self._state.costs.columns(owned)
+        return Ops(
+            step=step_numbers(self._state.steps, span.process, span.start),
+            range_path=self._range_paths(rows, span.thread, span.start),
+            context=described,
+            span=span,
+            parent_id=context.op_id[parent[rows]],
+            seq=tree.seq[rows],
+            cpu_self_ns=np.maximum(self_time[rows], 0),
+            gpu_self_ns=gpu_self[rows],
+            gpu_time_ns=sum_upwards(gpu_self, parent)[rows],
+            flops=costs.flops,
+            bytes=costs.bytes,
         )
-        rows = {
-            name: np.concatenate([getattr(tree, name)[marked], user[name]])
-            for name in ("thread", "start", "end", "label")
-        }
-        rows["place"] = np.append(self._context.place[marked], np.full(count(user), NONE))
-        rows["process"] = rows["thread"] >> 32
-        rows["step"] = step_numbers(self._steps, rows["process"], rows["start"])
-        return take(rows, np.lexsort((rows["thread"], -rows["end"], rows["start"])))
 
-    def tally(self, diagnostics: Diagnostics) -> None:
-        """Count the piece's own operators, and what is odd about them."""
-        tree, context = self._tree, self._context
-        process = tree.thread[tree.is_op & context.is_own] >> 32
-        for key, summary in self._carried.survey.processes.items():
-            summary.op_count += int(np.count_nonzero(process == key))
-        unpaired = (tree.role == Role.NODE) & (tree.seq != NONE) & (context.forward["op_id"] < 0)
+    def ranges(self) -> ListedRanges:
+        tree, ranges = self._tree, self._piece.ranges
+        marked = np.flatnonzero(is_any(tree.kind, *RANGE_KINDS) & self._context.is_own)
+        is_user = tree.facts.kind[ranges.label] == LabelKind.USER
+        user = ranges.take(is_user & self._piece.owns(ranges.start))
+        start = np.append(tree.start[marked], user.start)
+        thread = np.append(tree.thread[marked], user.thread)
+        listed = ListedRanges(
+            start=start,
+            end=np.append(tree.end[marked], user.end),
+            thread=thread,
+            label=np.append(tree.label[marked], user.label),
+            location=np.append(self._context.location[marked], np.full(len(user), NONE)),
+            step=step_numbers(self._state.steps, process_of(thread), start),
+        )
+        return listed.take(np.lexsort((thread, -listed.end, start)))
+
+    def _per_op(self, amounts: Array) -> Array:
+        """An amount for each row of work, summed by the innermost operator around its launch."""
+        total = np.zeros(self._tree.size, np.int64)
+        np.add.at(total, self._tree.op[self._around], amounts.astype(np.int64, copy=False))
+        total[NONE] = 0
+        return total
+
+    def _describe_launches(self) -> OpContext:
+        overview, described = self._state.overview, self._context.describe(self._around)
+        # Without nodes to go by, the thread still tells the backward pass.
+        threads = [
+            thread
+            for thread in overview.autograd_threads
+            if (process := overview.processes.get(process_of(thread)))
+            and not process.has(LabelKind.NODE)
+        ]
+        is_backward = np.isin(self._piece.work.thread, threads) & (described.phase == NONE)
+        return replace(described, phase=np.where(is_backward, BACKWARD, described.phase))
+
+    def _range_paths(self, rows: Array, thread: Array, time: Array) -> Array:
+        """The user's ranges around moments inside ``rows``, and around their backward() call."""
+        overview, caller = self._state.overview, self._context.caller[rows]
+        serves_main = np.isin(thread, list(overview.backward_threads)) & (caller == NONE)
+        caller[serves_main] = overview.main_threads(thread[serves_main])
+        return self._user_ranges.paths_at(thread, caller, time)
+
+    def _count_oddities(self, kernels: Array, uncaptured: LaunchedWork) -> None:
+        tree, context, diagnostics = self._tree, self._context, self._state.diagnostics
+        is_counted = self._piece.owns(uncaptured.launch) & (uncaptured.kind == WorkKind.KERNEL)
+        diagnostics.add("graph_node_without_capture", np.count_nonzero(is_counted))
+        unpaired = (
+            (tree.kind == LabelKind.NODE) & (tree.seq != NONE) & (context.forward.op_id == NONE)
+        )
         diagnostics.add("node_without_forward", np.count_nonzero(unpaired & context.is_own))
-        if self._carried.survey.has_gpu_work:
-            matters = self._kernels > 0
+        # An operator needs a cost if it launched kernels or, without a GPU, if it holds no other.
+        if self._state.overview.has_gpu_work:
+            needs_cost = kernels > 0
         else:
-            matters = tree.is_op.copy()
-            matters[tree.op[tree.parent[tree.is_op]]] = False
-        unpriced = matters & context.is_own & (context.cost_owner == NONE)
-        codes, labels = combinations(tree.label[unpriced])
+            needs_cost = tree.is_op.copy()
+            needs_cost[tree.op[tree.parent[tree.is_op]]] = False
+        lacks_cost = needs_cost & context.is_own & (context.costs.owner == NONE)
+        codes, labels = combinations(tree.label[lacks_cost])
         for (label_id,), calls in zip(labels, np.bincount(codes).tolist(), strict=True):
-            label = self._carried.facts.labels[label_id]
-            family = cost.op_family(label.name)
-            if family != "communication":
-                has_formula = cost.has_formula(label.name) or (label.role is Role.NODE and family)
+            label = tree.facts.labels[label_id]
+            category = cost.op_category(label.name)
+            if category != "communication":
+                has_formula = cost.has_formula(label.name) or (
+                    label.kind is LabelKind.NODE and category
+                )
                 kind = "op_cost_unknown" if has_formula else "op_without_formula"
                 diagnostics.add(kind, calls, label.name[:200])
-
-
-def with_cost_shares(kernels: Rows, carried: Carried, multiplies: Array) -> Rows:
-    """Add flops and bytes. A graph's operator costs anew at every replay."""
-    replay = np.where(kernels["node"] == NONE, NONE, kernels["correlation"])
-    group = group_codes(kernels["cost_op_id"], replay)
-    price = carried.prices.columns(kernels["cost_price"])
-    shares = share_among_kernels(group, price, kernels["end"] - kernels["start"], multiplies)
-    return {**kernels, **shares}

@@ -6,10 +6,20 @@ from functools import cache
 
 import numpy as np
 
-from pyprof.parsers.attribution.structure import LabelFacts
-from pyprof.parsers.raw.labels import Role, is_any
+from pyprof.parsers.attribution.operator_tree import LabelFacts
+from pyprof.parsers.raw.events import (
+    Ranges,
+)
+from pyprof.parsers.raw.labels import LabelKind, is_any
 from pyprof.tables.nesting import Nest, previous_reaching
-from pyprof.tables.rows import NONE, Array, Interner, Rows, factorize, map_distinct, padded, take
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Interner,
+    factorize,
+    map_distinct,
+    padded,
+)
 from pyprof.tables.schema import RANGE_SEPARATOR
 
 # Ranges that leak from a loop would otherwise give strings whose total length is quadratic.
@@ -38,11 +48,13 @@ class RangePaths:
 
 
 class UserRanges:
-    def __init__(self, ranges: Rows, paths: RangePaths) -> None:
-        ranges = take(ranges, is_any(paths.facts.role, Role.USER, Role.LAYER)[ranges["label"]])
+    def __init__(self, ranges: Ranges, paths: RangePaths) -> None:
+        ranges = ranges.take(
+            is_any(paths.facts.kind, LabelKind.USER, LabelKind.LAYER)[ranges.label]
+        )
         self._paths = paths
-        self._nest = Nest(ranges["thread"], ranges["start"], ranges["end"])
-        self._label = ranges["label"][self._nest.order]
+        self._nest = Nest(ranges.thread, ranges.start, ranges.end)
+        self._label = ranges.label[self._nest.order]
         # Every range open at a moment is on this chain from the one that started last.
         self._open_at_start = padded(previous_reaching(self._nest.end, self._nest.start + 1))
         self._changes = np.sort(np.concatenate([self._nest.start, self._nest.end]))

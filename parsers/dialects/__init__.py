@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pyprof import markers
 from pyprof.parsers.dialects import emit_nvtx, functions_trace, original, own
 from pyprof.parsers.raw.diagnostics import Diagnostics
-from pyprof.parsers.raw.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, LabelKind
 
 # Longer texts are not parsed. nsys itself drops plain messages from 64 KB on.
 MAX_MARKER_CHARACTERS = 1_000_000
@@ -25,7 +25,7 @@ class Labeller:
 
     def label_all(self, messages: Iterable[tuple[str, str, bool]]) -> list[Label]:
         """A label for each (text, domain's name, whether it is an instant)."""
-        return settle([self.label(*message) for message in messages])
+        return reconcile([self.label(*message) for message in messages])
 
     def label(self, text: str, domain: str = "", instant: bool = False) -> Label:
         label = None if len(text) > MAX_MARKER_CHARACTERS else _read(text, domain, instant)
@@ -34,13 +34,13 @@ class Labeller:
         return label or IGNORED
 
 
-def settle(labels: list[Label]) -> list[Label]:
+def reconcile(labels: list[Label]) -> list[Label]:
     """Decide what depends on the other markers in the trace."""
     # PyTorch's and nsys's ranges around these would double ours.
-    doubled = {Role.OPTIMIZER, Role.DATA, Role.MODULE, Role.BACKWARD}
-    doubled &= {label.role for label in labels if label.python_level}
+    doubled = {LabelKind.OPTIMIZER, LabelKind.DATA, LabelKind.MODULE, LabelKind.BACKWARD}
+    doubled &= {label.kind for label in labels if label.python_level}
     return emit_nvtx.with_unwrapped_nodes(
-        [IGNORED if label.role in doubled and not label.python_level else label for label in labels]
+        [IGNORED if label.kind in doubled and not label.python_level else label for label in labels]
     )
 
 
@@ -54,5 +54,5 @@ def _read(text: str, domain: str, instant: bool) -> Label | None:
     if original.OPENING.match(text):
         return original.read(text)
     if text.startswith("layer:"):
-        return Label(Role.LAYER, text, relative=True)
-    return Label(Role.USER, text) if domain else emit_nvtx.read(text)
+        return Label(LabelKind.LAYER, text, relative=True)
+    return Label(LabelKind.USER, text) if domain else emit_nvtx.read(text)

@@ -11,7 +11,7 @@ import re
 from dataclasses import replace
 
 from pyprof.markers import Call, Opaque, TensorSpec, Value
-from pyprof.parsers.raw.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, LabelKind
 from pyprof.tables.rows import NONE
 
 NODE_PREFIX = "autograd::engine::evaluate_function: "
@@ -50,24 +50,30 @@ def without_counters(text: str) -> tuple[str, int]:
 def read(text: str) -> Label:
     name, counters, sizes = _fields(text)
     stashed, seq, op_id = counters.groups()
-    known = well_known(name)
-    if known:
+    if stashed and name:
+        return well_known(name) or node(name)
+    label = classify(name, has_seq=bool(seq), has_op_id=bool(op_id), sizes=sizes)
+    # Without PyTorch's fields the whole text is the user's, whatever it happens to hold.
+    is_plain_text = label.kind is LabelKind.USER and not (op_id or sizes)
+    return Label(LabelKind.USER, text) if is_plain_text else label
+
+
+def classify(name: str, *, has_seq: bool, has_op_id: bool, sizes: str | None = None) -> Label:
+    """Tell an operator from a user's range. PyTorch gives an op_id to record_function's too."""
+    if known := well_known(name):
         return known
     if not name:
         return IGNORED
-    if stashed:
-        return node(name)
-    is_op = bool(seq) or name.startswith((*_TORCH_NAMESPACES, "torch::autograd::"))
-    if op_id:
+    is_op = has_seq or name.startswith((*_TORCH_NAMESPACES, "torch::autograd::"))
+    if has_op_id:
         is_op = is_op or bool(_NAMESPACED_OP.fullmatch(name) or _BARE_OPS.fullmatch(name))
     elif sizes:
         is_op = is_op or name.isidentifier()
     if not is_op:
-        return Label(Role.USER, name if op_id or sizes else text)
+        return Label(LabelKind.USER, name)
     label = operator(name, _read_sizes(sizes))
-    return (
-        replace(label, attrs=node(name).attrs) if not op_id and NODE_NAME.fullmatch(name) else label
-    )
+    may_be_node = not has_op_id and NODE_NAME.fullmatch(name)
+    return replace(label, attrs=node(name).attrs) if may_be_node else label
 
 
 def well_known(name: str) -> Label | None:
@@ -75,21 +81,21 @@ def well_known(name: str) -> Label | None:
     if name.startswith(NODE_PREFIX):
         return node(name.removeprefix(NODE_PREFIX))
     if optimizer := _OPTIMIZER.fullmatch(name):
-        return Label(Role.OPTIMIZER, optimizer[2], attrs=json.dumps({"action": optimizer[1]}))
+        return Label(LabelKind.OPTIMIZER, optimizer[2], attrs=json.dumps({"action": optimizer[1]}))
     if name.startswith("enumerate(DataLoader)#"):
-        return Label(Role.DATA, "DataLoader")
+        return Label(LabelKind.DATA, "DataLoader")
     if re.fullmatch(r"ProfilerStep#\d+", name):
-        return Label(Role.STEP, "ProfilerStep")
+        return Label(LabelKind.STEP, "ProfilerStep")
     return None
 
 
 def node(name: str) -> Label:
-    return Label(Role.NODE, short_name(name), attrs=json.dumps({"node": name}))
+    return Label(LabelKind.NODE, short_name(name), attrs=json.dumps({"node": name}))
 
 
 def operator(name: str, args: tuple[Value, ...] | None) -> Label:
     plain = short_name(name)
-    return Label(Role.OP, plain, Call(plain, args))
+    return Label(LabelKind.OP, plain, Call(plain, args))
 
 
 def short_name(name: str) -> str:
@@ -100,10 +106,12 @@ def short_name(name: str) -> str:
 
 def with_unwrapped_nodes(labels: list[Label]) -> list[Label]:
     """Before 1.10 no range wraps a node, and only then does a node have to be told by its name."""
-    if any(label.role is Role.NODE for label in labels):
+    if any(label.kind is LabelKind.NODE for label in labels):
         return labels
     return [
-        replace(label, role=Role.NODE, call=None, attrs=json.dumps({"node": name, "old": True}))
+        replace(
+            label, kind=LabelKind.NODE, call=None, attrs=json.dumps({"node": name, "old": True})
+        )
         if (name := label.attr("node"))
         else label
         for label in labels

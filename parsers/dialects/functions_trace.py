@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 
-from pyprof.parsers.raw.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, LabelKind
 
 DOMAIN = "PyTorch"
 
 
 def read(text: str) -> Label:
     if text == "torch.autograd.backward":
-        return Label(Role.BACKWARD, "backward")
+        return Label(LabelKind.BACKWARD, "backward")
     if text.endswith("DataLoaderIter.__next__"):
-        return Label(Role.DATA, "DataLoader")
+        return Label(LabelKind.DATA, "DataLoader")
     if optimizer := re.fullmatch(r"torch\.optim\.(\w+)\.step", text):
-        return Label(Role.OPTIMIZER, optimizer[1], attrs='{"action": "step"}')
+        return Label(LabelKind.OPTIMIZER, optimizer[1], attrs='{"action": "step"}')
     # `Forward` only repeats the root module's range. All else is a module's path.
-    return IGNORED if text == "Forward" else Label(Role.MODULE, text)
+    return IGNORED if text == "Forward" else Label(LabelKind.MODULE, text)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Mapping
 
 from pyprof.frames import Frame
 from pyprof.markers import Call, Opaque, TensorList, TensorSpec, Value
 from pyprof.parsers.dialects.frames import frame_at
 from pyprof.parsers.dialects.reprs import read_repr
-from pyprof.parsers.raw.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, LabelKind
 
 OPENING = re.compile(r"""\{['"](traceMarker|funcStack|mod|op|callid)['"]:""")
 
@@ -26,22 +26,24 @@ def read(text: str) -> Label | None:
         marker = read_repr(text)
     except ValueError:
         return None
+    if not isinstance(marker, dict):
+        return None
     trace = marker.get("traceMarker")
     frames = read_frames(trace) if isinstance(trace, list) else ()
     call = read_call(marker)
     if call is None:
-        return Label(Role.FRAMES, frames=frames, whole_stack=True) if frames else IGNORED
+        return Label(LabelKind.FRAMES, frames=frames, whole_stack=True) if frames else IGNORED
     if call.name == "backward":
-        return Label(Role.BACKWARD, "backward")
-    return Label(Role.OP, call.name, call, frames, bool(frames), python_level=True)
+        return Label(LabelKind.BACKWARD, "backward")
+    return Label(LabelKind.OP, call.name, call, frames, bool(frames), python_level=True)
 
 
-def read_frames(entries: list[Any]) -> tuple[Frame, ...]:
-    places = (re.fullmatch(r"(.+):([0-9]{1,9})(?:::?(\S*))?", str(entry)) for entry in entries)
-    return tuple(filter(None, (frame_at(p[1], p[2], p[3] or "") for p in places if p)))
+def read_frames(entries: list[object]) -> tuple[Frame, ...]:
+    matches = (re.fullmatch(r"(.+):([0-9]{1,9})(?:::?(\S*))?", str(entry)) for entry in entries)
+    return tuple(filter(None, (frame_at(m[1], m[2], m[3] or "") for m in matches if m)))
 
 
-def read_call(marker: dict[str, Any]) -> Call | None:
+def read_call(marker: Mapping[str, object]) -> Call | None:
     name, listed = marker.get("op"), marker.get("args")
     if not isinstance(name, str) or _NOT_OPERATORS.fullmatch(name):
         return None
@@ -59,7 +61,7 @@ def read_call(marker: dict[str, Any]) -> Call | None:
     )
 
 
-def _value(argument: Any) -> Value:
+def _value(argument: object) -> Value:
     if isinstance(argument, list):
         items = tuple(map(_value, argument))
         tensors = [item for item in items if isinstance(item, TensorSpec)]
@@ -67,8 +69,7 @@ def _value(argument: Any) -> Value:
             return items
         return TensorList(tuple(tensors[:8]), len(tensors), sum(t.numel or 0 for t in tensors))
     if not isinstance(argument, dict):
-        scalar: Value = argument
-        return scalar
+        return argument if isinstance(argument, int | float | str | Opaque) else None
     shape, dtype = argument.get("shape"), argument.get("dtype")
     if isinstance(shape, list) and all(type(size) is int for size in shape):
         return TensorSpec(tuple(shape), dtype if isinstance(dtype, str) else None)

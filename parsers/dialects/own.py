@@ -9,20 +9,20 @@ from pyprof import markers
 from pyprof.errors import InputError
 from pyprof.markers import Call, Kind
 from pyprof.parsers.dialects.emit_nvtx import node
-from pyprof.parsers.raw.labels import Label, Role
+from pyprof.parsers.raw.labels import Label, LabelKind
 
-_ROLES = {
-    Kind.OP: Role.OP,
-    Kind.MODULE: Role.MODULE,
-    Kind.NODE: Role.NODE,
-    Kind.BACKWARD: Role.BACKWARD,
-    Kind.GAP: Role.GAP,
-    Kind.OPTIMIZER: Role.OPTIMIZER,
-    Kind.DATA: Role.DATA,
-    Kind.STEP: Role.STEP_END,
-    Kind.PROCESS: Role.PROCESS,
-    Kind.WINDOW: Role.WINDOW,
-    Kind.MEMORY: Role.MEMORY,
+_LABEL_KINDS = {
+    Kind.OP: LabelKind.OP,
+    Kind.MODULE: LabelKind.MODULE,
+    Kind.NODE: LabelKind.NODE,
+    Kind.BACKWARD: LabelKind.BACKWARD,
+    Kind.GAP: LabelKind.GAP,
+    Kind.OPTIMIZER: LabelKind.OPTIMIZER,
+    Kind.DATA: LabelKind.DATA,
+    Kind.STEP: LabelKind.STEP_END,
+    Kind.PROCESS: LabelKind.PROCESS,
+    Kind.WINDOW: LabelKind.WINDOW,
+    Kind.MEMORY: LabelKind.MEMORY,
 }
 
 
@@ -37,13 +37,13 @@ def read(text: str) -> Label | None:
         ) from error
     if marker is None:
         return None
-    role = _ROLES[marker.kind]
-    if role is Role.NODE:
+    kind = _LABEL_KINDS[marker.kind]
+    if kind is LabelKind.NODE:
         return replace(node(marker.name), python_level=True)
     return Label(
-        role,
+        kind,
         marker.name,
-        Call(marker.name, marker.args, marker.kwargs) if role is Role.OP else None,
+        Call(marker.name, marker.args, marker.kwargs) if kind is LabelKind.OP else None,
         marker.frames,
         marker.whole_stack,
         python_level=True,

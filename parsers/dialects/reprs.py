@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from pyprof.markers import Opaque
 
@@ -19,12 +18,12 @@ _WORDS = {"None": None, "null": None, "True": True, "true": True, "False": False
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-def read_repr(text: str) -> Any:
+def read_repr(text: str) -> object:
     """Dicts, lists (for tuples too), strings, numbers and constants. Anything else is Opaque.
 
     Raises ValueError where brackets or quotes do not match.
     """
-    opened: list[tuple[str, list[Any]]] = [("", [])]
+    opened: list[tuple[str, list[object]]] = [("", [])]
     for token in _TOKEN.findall(text):
         if token in ("'", '"'):
             raise ValueError("a string is not closed")
@@ -53,7 +52,7 @@ def _unescaped(escape: re.Match[str]) -> str:
     return {"n": "\n", "t": "\t", "r": "\r"}.get(code, code)
 
 
-def _collection(opener: str, items: list[Any]) -> Any:
+def _collection(opener: str, items: list[object]) -> object:
     if opener == "{":
         pairs = zip(items[::2], items[1::2], strict=False)
         return {key: value for key, value in pairs if isinstance(key, str)}
@@ -62,7 +61,7 @@ def _collection(opener: str, items: list[Any]) -> Any:
     return items if opener in _CLOSERS else Opaque(opener[:-1])
 
 
-def _atom(token: str) -> Any:
+def _atom(token: str) -> object:
     if token in _WORDS:
         return _WORDS[token]
     if re.fullmatch(r"-?[0-9]{1,19}", token):

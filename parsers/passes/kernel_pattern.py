@@ -7,8 +7,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyprof.parsers.raw.trace import CopyDetail, KernelDetail, RawTrace, SyncDetail, Work
-from pyprof.tables.rows import NONE, Array, Interner, Rows, concat, count, padded, take
+from pyprof.parsers.raw.details import (
+    CopyDetail,
+    KernelDetail,
+    SyncDetail,
+)
+from pyprof.parsers.raw.events import (
+    WorkKind,
+)
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Bools,
+    Int32s,
+    Int64s,
+    Interner,
+    Rows,
+    padded,
+)
 
 _LEAST_REPEATS = 3
 _LEAST_COVERAGE = 0.5
@@ -20,7 +37,14 @@ _BACKWARD_KERNEL = re.compile(r"(?i)backward|[dw]grad|_bwd")
 class Pattern:
     start: Array
     end: Array
-    trains: bool
+    has_backward: bool
+
+
+@dataclass(frozen=True)
+class _Kernels(Rows):
+    name: Int32s
+    launch: Int64s
+    backward: Bools
 
 
 def find_pattern(raw: RawTrace, process: int, autograd_threads: set[int]) -> Pattern | None:
@@ -30,40 +54,45 @@ def find_pattern(raw: RawTrace, process: int, autograd_threads: set[int]) -> Pat
     """
     names: Interner[str] = Interner()
     details = raw.details.values
-    name = padded(np.array([names(getattr(d, "name", "")) for d in details], np.int32))
+    name = padded(np.array([names(_name_of(d)) for d in details], np.int32))
     is_backward = padded(np.array([_is_backward_kernel(d) for d in details], bool), False)
-    meets_host = padded(np.array([_meets_host(d) for d in details], bool), False)
-    parts, meetings = [], []
-    for block in raw.launched.scan("process", "kind", "detail", "launch", "thread"):
-        rows = take(block, (block["process"] == process) & (block["thread"] != NONE))
-        meetings.append(rows["launch"][meets_host[rows["detail"]]])
-        rows = take(rows, np.isin(rows["kind"], (Work.KERNEL, Work.GRAPH_REPLAY)))
-        backward = is_backward[rows["detail"]] | np.isin(rows["thread"], list(autograd_threads))
-        parts.append({"name": name[rows["detail"]], "launch": rows["launch"], "backward": backward})
-    if not parts or not count(kernels := concat(parts)):
+    involves_host = padded(np.array([_involves_host(d) for d in details], bool), False)
+    parts, host_contacts = [], []
+    for work in raw.launched.scan():
+        is_own = (work.process == process) & (work.thread != NONE)
+        host_contacts.append(work.launch[is_own & involves_host[work.detail]])
+        rows = np.flatnonzero(is_own & np.isin(work.kind, (WorkKind.KERNEL, WorkKind.GRAPH_REPLAY)))
+        detail = work.detail[rows]
+        backward = is_backward[detail] | np.isin(work.thread[rows], list(autograd_threads))
+        parts.append(_Kernels(name[detail], work.launch[rows], backward))
+    if not (kernels := _Kernels.concat(parts)):
         return None
-    kernels = take(kernels, np.argsort(kernels["launch"], kind="stable"))
-    meeting_times = np.sort(np.concatenate(meetings))
+    kernels = kernels.take(np.argsort(kernels.launch, kind="stable"))
+    host_contact_times = np.sort(np.concatenate(host_contacts))
     found = []
-    for period, anchors in _periods(kernels["name"]):
-        start, end = _spans(kernels["launch"], anchors - _lead(kernels, anchors, period), period)
-        trains = _mostly_hold(start, end, kernels["launch"][kernels["backward"]])
-        if kernels["backward"].mean() > 0.1:
-            is_step = trains and _mostly_hold(start, end, kernels["launch"][~kernels["backward"]])
+    for period, anchors in _periods(kernels.name):
+        start, end = _spans(kernels.launch, anchors - _lead(kernels, anchors, period), period)
+        has_backward = _mostly_hold(start, end, kernels.launch[kernels.backward])
+        if kernels.backward.mean() > 0.1:
+            is_step = has_backward and _mostly_hold(start, end, kernels.launch[~kernels.backward])
         else:
-            is_step = _mostly_hold(start, end, meeting_times)
+            is_step = _mostly_hold(start, end, host_contact_times)
         if is_step:
-            found.append(Pattern(start, end, trains))
+            found.append(Pattern(start, end, has_backward))
     # Something that happens every few training steps repeats too, so the shortest period is the step.
     # Without a backward pass to go by, the longest is the least likely to be a layer.
-    return (found[0] if found[0].trains else found[-1]) if found else None
+    return (found[0] if found[0].has_backward else found[-1]) if found else None
+
+
+def _name_of(detail: object) -> str:
+    return detail.name if isinstance(detail, KernelDetail) else ""
 
 
 def _is_backward_kernel(detail: object) -> bool:
     return isinstance(detail, KernelDetail) and bool(_BACKWARD_KERNEL.search(detail.name))
 
 
-def _meets_host(detail: object) -> bool:
+def _involves_host(detail: object) -> bool:
     if isinstance(detail, CopyDetail):
         return "host" in (detail.direction or "")
     return isinstance(detail, SyncDetail) and detail.kind != "allocation"
@@ -75,36 +104,36 @@ def _mostly_hold(start: Array, end: Array, times: Array) -> bool:
 
 
 def _periods(name: Array) -> list[tuple[int, Array]]:
-    """Periods that explain most kernels, shortest first, each with the places of its anchor."""
+    """Periods that explain most kernels, shortest first, each with the positions of its anchor."""
     order = np.argsort(name, kind="stable")
     best: dict[int, tuple[tuple[int, int], Array]] = {}
-    for places in np.split(order, np.flatnonzero(np.diff(name[order])) + 1):
-        if len(places) < _LEAST_REPEATS:
+    for positions in np.split(order, np.flatnonzero(np.diff(name[order])) + 1):
+        if len(positions) < _LEAST_REPEATS:
             continue
-        distances = np.diff(places)
+        distances = np.diff(positions)
         period = int(np.sort(distances)[(len(distances) - 1) // 2])
         regular = int(np.count_nonzero(np.abs(distances - period) <= period // 50))
         if regular < _LEAST_REGULARITY * len(distances):
             continue
         # An anchor that also runs in evaluation has some shorter distances.
-        merit = (regular, -len(places))
+        score = (regular, -len(positions))
         covers = (regular + 1) * period >= _LEAST_COVERAGE * len(name)
-        if covers and (period not in best or merit > best[period][0]):
-            best[period] = merit, places
+        if covers and (period not in best or score > best[period][0]):
+            best[period] = score, positions
     return [
-        (period, places)
-        for period, (_, places) in sorted(best.items())
-        if (name[period:] == name[:-period]).mean() >= _LEAST_COVERAGE * (1 - 1 / len(places))
+        (period, positions)
+        for period, (_, positions) in sorted(best.items())
+        if (name[period:] == name[:-period]).mean() >= _LEAST_COVERAGE * (1 - 1 / len(positions))
     ]
 
 
-def _lead(kernels: Rows, anchors: Array, period: int) -> int:
+def _lead(kernels: _Kernels, anchors: Array, period: int) -> int:
     """How many kernels before its anchor a step begins.
 
     That is where the repetition begins, if it runs unbroken for whole periods. Otherwise it is
     where the CPU usually pauses longest between launches.
     """
-    name, launch = kernels["name"], kernels["launch"]
+    name, launch = kernels.name, kernels.launch
     breaks = np.flatnonzero(name[period:] != name[:-period])
     begin = int(breaks[breaks < anchors[0]].max(initial=-1)) + 1
     end = int(breaks[breaks >= anchors[0]].min(initial=len(name) - period)) + period

@@ -6,8 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from pyprof.parsers.raw.trace import CALL_LAYOUT, RawTrace, Work
-from pyprof.tables.rows import NONE, Array, Rows, concat, empty, factorize, padded, take
+from pyprof.parsers.raw.events import (
+    CudaCalls,
+    LaunchedWork,
+    Work,
+    WorkKind,
+)
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    factorize,
+    padded,
+)
 
 CALLS_JOINED_UNSIFTED = 2**18
 
@@ -16,12 +27,9 @@ _Spans = dict[int, tuple[int, int]]
 
 def attach_launches(raw: RawTrace) -> None:
     """Move ``raw.work`` into ``raw.launched``, one block at a time."""
-    call_spans = [
-        _spans(calls["thread"] >> 32, calls["correlation"])
-        for calls in raw.calls.scan("thread", "correlation")
-    ]
+    call_spans = [_spans(calls.process, calls.correlation) for calls in raw.calls.scan()]
     for work in raw.work.drain():
-        wanted = _spans(work["process"], work["correlation"])
+        wanted = _spans(work.process, work.correlation)
         blocks = [
             block
             for block, spans in zip(raw.calls.blocks, call_spans, strict=True)
@@ -30,9 +38,9 @@ def attach_launches(raw: RawTrace) -> None:
         nearby = map(raw.calls.read, blocks)
         # One block of rare work, such as copies, can span all the calls of a trace.
         if sum(block.size for block in blocks) > CALLS_JOINED_UNSIFTED:
-            keys = np.sort(_key(work["process"], work["correlation"]))
+            keys = np.sort(_key(work.process, work.correlation))
             nearby = map(partial(_with_key_among, keys), nearby)
-        joined = _join(work, concat([empty(CALL_LAYOUT), *nearby]))
+        joined = _join(work, CudaCalls.concat(nearby))
         _count_oddities(raw, joined)
         raw.launched.append(joined)
     for _ in raw.calls.drain():
@@ -57,40 +65,41 @@ def _meet(first: _Spans, second: _Spans) -> bool:
 
 
 def _key(process: Array, correlation: Array) -> Array:
+    """Correlation ids have 32 bits, and each process counts its own."""
     key: Array = (process.astype(np.int64) << 32) | (correlation & 0xFFFFFFFF)
     return key
 
 
-def _with_key_among(sorted_keys: Array, calls: Rows) -> Rows:
-    keys = _key(calls["thread"] >> 32, calls["correlation"])
-    return take(calls, padded(sorted_keys)[np.searchsorted(sorted_keys, keys)] == keys)
+def _with_key_among(sorted_keys: Array, calls: CudaCalls) -> CudaCalls:
+    keys = _key(calls.process, calls.correlation)
+    return calls.take(padded(sorted_keys)[np.searchsorted(sorted_keys, keys)] == keys)
 
 
-def _join(work: Rows, calls: Rows) -> Rows:
-    calls = take(calls, calls["correlation"] > 0)
-    call_keys = _key(calls["thread"] >> 32, calls["correlation"])
+def _join(work: Work, calls: CudaCalls) -> LaunchedWork:
+    calls = calls.take(calls.correlation > 0)
+    call_keys = _key(calls.process, calls.correlation)
     order = np.argsort(call_keys, kind="stable")
     if not np.diff(call_keys[order]).all():
-        order = np.lexsort((calls["start"], calls["rank"], call_keys))
-    keys = _key(work["process"], work["correlation"])
+        order = np.lexsort((calls.start, calls.priority, call_keys))
+    keys = _key(work.process, work.correlation)
     candidate = padded(order)[np.searchsorted(call_keys[order], keys)]
     found = padded(call_keys)[candidate] == keys
     launch = np.where(found, candidate, NONE)
-    return {
-        **work,
-        "thread": padded(calls["thread"])[launch],
-        "launch": np.where(found, padded(calls["start"])[launch], work["start"]),
-        "launch_end": np.where(found, padded(calls["end"])[launch], work["start"]),
-    }
+    return LaunchedWork.of(
+        work,
+        thread=padded(calls.thread)[launch],
+        launch=np.where(found, padded(calls.start)[launch], work.start),
+        launch_end=np.where(found, padded(calls.end)[launch], work.start),
+    )
 
 
-def _count_oddities(raw: RawTrace, work: Rows) -> None:
-    is_kernel = work["kind"] == Work.KERNEL
+def _count_oddities(raw: RawTrace, work: LaunchedWork) -> None:
+    is_kernel = work.kind == WorkKind.KERNEL
     oddities = {
-        "kernel_without_launch": is_kernel & (work["thread"] == NONE),
-        "kernel_before_launch": is_kernel & (work["start"] < work["launch"]),
-        "kernel_zero_length": is_kernel & (work["start"] == work["end"]),
-        "whole_graph_replay": work["kind"] == Work.GRAPH_REPLAY,
+        "kernel_without_launch": is_kernel & (work.thread == NONE),
+        "kernel_before_launch": is_kernel & (work.start < work.launch),
+        "kernel_zero_length": is_kernel & (work.start == work.end),
+        "whole_graph_replay": work.kind == WorkKind.GRAPH_REPLAY,
     }
     for kind, odd in oddities.items():
         raw.diagnostics.add(kind, np.count_nonzero(odd))

@@ -3,18 +3,39 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from pyprof.parsers.raw.labels import Label, Role, per_label
-from pyprof.parsers.raw.trace import ON_GPU, OPEN, RawTrace, Work, integer_or_none
-from pyprof.tables.rows import NONE, Array, Rows, combinations, factorize, take
+from pyprof.parsers.passes.lost_hooks import report_lost_hooks
+from pyprof.parsers.raw.events import (
+    ON_GPU,
+    OPEN,
+    LaunchedWork,
+    Ranges,
+    WorkKind,
+    integer_or_none,
+)
+from pyprof.parsers.raw.labels import Label, LabelKind, per_label
+from pyprof.parsers.raw.threads import process_of
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    combinations,
+    factorize,
+)
 
 _AUTOGRAD_THREAD = "pt_autograd"
-_CALLER_ROLES = (Role.USER, Role.LAYER, Role.OPTIMIZER, Role.DATA, Role.BACKWARD, Role.STEP)
+_MAIN_THREAD_KINDS = (
+    LabelKind.USER,
+    LabelKind.LAYER,
+    LabelKind.OPTIMIZER,
+    LabelKind.DATA,
+    LabelKind.BACKWARD,
+    LabelKind.STEP,
+)
 
 
 @dataclass
@@ -22,30 +43,31 @@ class Process:
     start: int = OPEN
     end: int = -OPEN
     rank: int | None = None
-    op_count: int = 0
     devices: set[int] = field(default_factory=set)
     launching_threads: set[int] = field(default_factory=set)
-    ranges: Counter[tuple[int, Role]] = field(default_factory=Counter)  # by thread and role
-    attrs: dict[str, Any] = field(default_factory=dict)
+    # How many ranges of each kind each thread has.
+    ranges: Counter[tuple[int, LabelKind]] = field(default_factory=Counter)
+    # What our PROCESS markers say.
+    attrs: dict[str, object] = field(default_factory=dict)
     # When the model's work begins, as opposed to building it.
     first_forward: int = OPEN
     # For each thread: the lowest sequence number that a Python-level operator showed, and minus
     # the start of the last to show it. That one made the first node; initializers make none.
-    first_makers: dict[int, tuple[int, int]] = field(default_factory=dict)
+    first_node_sources: dict[int, tuple[int, int]] = field(default_factory=dict)
     # The thread that runs the training loop.
-    home: int = NONE
+    main_thread: int = NONE
 
-    def has(self, *roles: Role) -> bool:
-        return any(role in roles for _, role in self.ranges)
+    def has(self, *kinds: LabelKind) -> bool:
+        return any(kind in kinds for _, kind in self.ranges)
 
 
 @dataclass
-class Survey:
+class TraceOverview:
     processes: dict[int, Process]
     # Threads known by name to be autograd's.
     autograd_threads: set[int]
-    # Threads that launch work for the home thread while it waits in backward().
-    helper_threads: set[int]
+    # Threads that launch work for the main thread while it waits in backward().
+    backward_threads: set[int]
     rank_source: str
 
     @property
@@ -58,62 +80,74 @@ class Survey:
         return [
             thread
             for process in self.processes.values()
-            for thread, role in process.ranges
-            if role is Role.NODE and thread != process.home
+            for thread, kind in process.ranges
+            if kind is LabelKind.NODE and thread != process.main_thread
         ]
+
+    def main_threads(self, thread: Array) -> Array:
+        """The main thread of each thread's process."""
+        known = {key: process.main_thread for key, process in self.processes.items()}
+        return per_process(process_of(thread), known)
 
     @property
     def has_gpu_work(self) -> bool:
         return any(process.devices for process in self.processes.values())
 
 
-def survey(raw: RawTrace, named_rank: int | None, first_rank: int) -> Survey:
+def find_processes(raw: RawTrace, named_rank: int | None, first_rank: int) -> TraceOverview:
     processes: dict[int, Process] = {}
-    roles = per_label(raw.labels, lambda label: label.role, np.int8)
+    kinds = per_label(raw.labels, lambda label: label.kind, np.int8)
     opens_step = per_label(raw.labels, _opens_step, bool)
     may_make_node = per_label(raw.labels, _may_make_node, bool)
-    for rows in raw.ranges.scan():
-        role = roles[rows["label"]]
-        raw.diagnostics.add("open_range", np.count_nonzero(rows["end"][role != 0] == OPEN))
-        _note_ranges(processes, take({**rows, "role": role}, role != Role.IGNORED), opens_step)
-        _note_makers(processes, take(rows, may_make_node[rows["label"]] & (rows["seq"] != NONE)))
-        described = take(rows, role == Role.PROCESS)
-        for thread, label in combinations(described["thread"], described["label"])[1]:
-            processes[thread >> 32].attrs.update(json.loads(raw.labels[label].attrs))
-    for rows in raw.launched.scan("start", "end", "launch", "process", "device", "kind", "thread"):
-        _note_work(processes, rows)
+    descriptions: defaultdict[int, list[Label]] = defaultdict(list)
+    for block in raw.ranges.scan():
+        ranges = block.take(kinds[block.label] != LabelKind.IGNORED)
+        kind = kinds[ranges.label]
+        raw.diagnostics.add("open_range", np.count_nonzero(ranges.end == OPEN))
+        _note_ranges(processes, ranges, kind, opens_step)
+        numbered = ranges.take(may_make_node[ranges.label] & (ranges.payload != NONE))
+        _note_node_sources(processes, numbered)
+        described = ranges.take(kind == LabelKind.PROCESS)
+        for thread, label in combinations(described.thread, described.label)[1]:
+            descriptions[process_of(thread)].append(raw.labels[label])
+    for key, labels in descriptions.items():
+        for description in labels:
+            processes[key].attrs.update(json.loads(description.attrs))
+        report_lost_hooks(labels, raw.diagnostics)
+    for work in raw.launched.scan():
+        _note_work(processes, work)
     named = {t for t, name in raw.thread_names.items() if name.startswith(_AUTOGRAD_THREAD)}
-    helpers = set(named)
+    backward_threads = set(named)
     for key, process in processes.items():
-        process.home = _home_thread(process, named)
-        made = (-start for _, start in process.first_makers.values())
+        process.main_thread = _main_thread(process, named)
+        made = (-start for _, start in process.first_node_sources.values())
         process.first_forward = min([process.first_forward, *made])
-        if not any(thread >> 32 == key for thread in named):
-            helpers |= _unnamed_helpers(process)
+        if not any(process_of(thread) == key for thread in named):
+            backward_threads |= _unnamed_backward_threads(process)
     first_ranks = {"trace": raw.rank, "file name": named_rank, "order": first_rank}
     rank_source = _assign_ranks(processes, first_ranks)
-    return Survey(dict(sorted(processes.items())), named, helpers, rank_source)
+    return TraceOverview(dict(sorted(processes.items())), named, backward_threads, rank_source)
 
 
 def _opens_step(label: Label) -> bool:
     """Whether this shows the model at work, given that an operator also has a sequence number."""
-    if label.role is not Role.OP or label.call is None:
-        return label.role in (Role.MODULE, Role.DATA)
+    if label.kind is not LabelKind.OP or label.call is None:
+        return label.kind in (LabelKind.MODULE, LabelKind.DATA)
     return not label.python_level
 
 
 def _may_make_node(label: Label) -> bool:
-    if label.role is not Role.OP or label.call is None or not label.python_level:
+    if label.kind is not LabelKind.OP or label.call is None or not label.python_level:
         return False
     return any(tensor.requires_grad is not False for tensor in label.call.tensors())
 
 
-def _note_makers(processes: dict[int, Process], rows: Rows) -> None:
-    for thread in factorize(rows["thread"])[1].tolist():
-        own = rows["thread"] == thread
-        lowest = int(rows["seq"][own].min())
-        found = lowest, -int(rows["start"][own & (rows["seq"] == lowest)].max())
-        known = processes[thread >> 32].first_makers
+def _note_node_sources(processes: dict[int, Process], ranges: Ranges) -> None:
+    for thread in factorize(ranges.thread)[1].tolist():
+        own = ranges.thread == thread
+        lowest = int(ranges.payload[own].min())
+        found = lowest, -int(ranges.start[own & (ranges.payload == lowest)].max())
+        known = processes[process_of(thread)].first_node_sources
         known[thread] = min(found, known.get(thread, found))
 
 
@@ -124,65 +158,78 @@ def _extents(group: Array, groups: int, start: Array, end: Array) -> tuple[list[
     return first.tolist(), last.tolist()
 
 
-def _note_ranges(processes: dict[int, Process], rows: Rows, opens_step: Array) -> None:
-    opening = opens_step[rows["label"]] & ((rows["role"] != Role.OP) | (rows["seq"] != NONE))
-    group, groups = combinations(rows["thread"], rows["role"], opening)
-    end = np.where(rows["end"] == OPEN, rows["start"], rows["end"])
-    first, last = _extents(group, len(groups), rows["start"], end)
+def _note_ranges(
+    processes: dict[int, Process], ranges: Ranges, kind: Array, opens_step: Array
+) -> None:
+    opening = opens_step[ranges.label] & ((kind != LabelKind.OP) | (ranges.payload != NONE))
+    group, groups = combinations(ranges.thread, kind, opening)
+    end = np.where(ranges.end == OPEN, ranges.start, ranges.end)
+    first, last = _extents(group, len(groups), ranges.start, end)
     for index, size in enumerate(np.bincount(group).tolist()):
-        thread, role, opens = groups[index]
-        process = processes.setdefault(thread >> 32, Process())
+        thread, group_kind, opens = groups[index]
+        process = processes.setdefault(process_of(thread), Process())
         process.start, process.end = min(process.start, first[index]), max(process.end, last[index])
-        process.ranges[thread, Role(role)] += size
+        process.ranges[thread, LabelKind(group_kind)] += size
         if opens:
             process.first_forward = min(process.first_forward, first[index])
 
 
-def _note_work(processes: dict[int, Process], rows: Rows) -> None:
-    group, groups = combinations(rows["process"], rows["thread"], rows["device"], rows["kind"])
+def _note_work(processes: dict[int, Process], work: LaunchedWork) -> None:
+    group, groups = combinations(work.process, work.thread, work.device, work.kind)
     first, last = _extents(
         group,
         len(groups),
-        np.minimum(rows["start"], rows["launch"]),
-        np.maximum(rows["end"], rows["launch"]),
+        np.minimum(work.start, work.launch),
+        np.maximum(work.end, work.launch),
     )
     for index, (key, thread, device, kind) in enumerate(groups):
         process = processes.setdefault(key, Process())
         process.start, process.end = min(process.start, first[index]), max(process.end, last[index])
         if kind in ON_GPU:
             process.devices.add(device)
-        if kind == Work.KERNEL and thread != NONE:
+        if kind == WorkKind.KERNEL and thread != NONE:
             process.launching_threads.add(thread)
 
 
-def _home_thread(process: Process, autograd_threads: set[int]) -> int:
-    def merit(thread: int) -> tuple[bool, bool, int, int, int]:
+def _main_thread(process: Process, autograd_threads: set[int]) -> int:
+    def score(thread: int) -> tuple[bool, bool, int, int, int]:
         return (
             thread not in autograd_threads,
-            process.ranges[thread, Role.BACKWARD] > 0 or not process.ranges[thread, Role.NODE],
-            sum(process.ranges[thread, role] for role in _CALLER_ROLES),
-            process.ranges[thread, Role.OP],
+            process.ranges[thread, LabelKind.BACKWARD] > 0
+            or not process.ranges[thread, LabelKind.NODE],
+            sum(process.ranges[thread, kind] for kind in _MAIN_THREAD_KINDS),
+            process.ranges[thread, LabelKind.OP],
             -thread,
         )
 
     threads = {thread for thread, _ in process.ranges} | process.launching_threads
-    return max(threads, key=merit, default=NONE)
+    return max(threads, key=score, default=NONE)
 
 
-def _unnamed_helpers(process: Process) -> set[int]:
+def _unnamed_backward_threads(process: Process) -> set[int]:
     """Older PyTorch does not name its threads. Without markers, autograd's is one with no ranges."""
-    if process.has(Role.OP, Role.NODE):
+    if process.has(LabelKind.OP, LabelKind.NODE):
         return set()
     return process.launching_threads - {thread for thread, _ in process.ranges}
+
+
+def per_process(process: Array, values: dict[int, int]) -> Array:
+    """Look up a number for each row's process; NONE where there is none."""
+    codes, keys = factorize(process)
+    return np.array([values.get(key, NONE) for key in keys.tolist()], np.int64)[codes]
 
 
 def _assign_ranks(processes: dict[int, Process], first_ranks: dict[str, int | None]) -> str:
     """Ranks from our markers; failing that, workers count up by pid. Returns what decided."""
     tiers = (
         [key for key, process in processes.items() if process.devices],
-        [key for key, p in processes.items() if p.has(Role.NODE, Role.OPTIMIZER, Role.DATA)],
-        [key for key, process in processes.items() if process.has(Role.MODULE)],
-        [key for key, process in processes.items() if process.has(Role.OP)],
+        [
+            key
+            for key, p in processes.items()
+            if p.has(LabelKind.NODE, LabelKind.OPTIMIZER, LabelKind.DATA)
+        ],
+        [key for key, process in processes.items() if process.has(LabelKind.MODULE)],
+        [key for key, process in processes.items() if process.has(LabelKind.OP)],
         list(processes),
     )
     workers = sorted(next((tier for tier in tiers if tier), []))
@@ -199,9 +246,3 @@ def _assign_ranks(processes: dict[int, Process], first_ranks: dict[str, int | No
     for offset, key in enumerate(workers):
         processes[key].rank = first + offset
     return source
-
-
-def per_process(process: Array, values: dict[int, int]) -> Array:
-    """Look up a number for each row's process; NONE where there is none."""
-    codes, keys = factorize(process)
-    return np.array([values.get(key, NONE) for key in keys.tolist()], np.int64)[codes]

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyprof.parsers.raw.labels import Role, per_label
-from pyprof.parsers.raw.trace import OPEN, RANGE_LAYOUT, RawTrace, Work
-from pyprof.tables.rows import Array, Rows, concat, empty, padded, take
+from pyprof.parsers.raw.events import (
+    OPEN,
+    Ranges,
+    WorkKind,
+)
+from pyprof.parsers.raw.labels import LabelKind, per_label
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.tables.rows import (
+    Array,
+    padded,
+)
 
 
 def keep_to_windows(raw: RawTrace) -> None:
@@ -14,34 +22,33 @@ def keep_to_windows(raw: RawTrace) -> None:
 
     The capture of a CUDA graph is kept wherever it lies, since replays in a window need it.
     """
-    role = per_label(raw.labels, lambda label: label.role, np.int8)
-    if Role.WINDOW not in role:
+    kind = per_label(raw.labels, lambda label: label.kind, np.int8)
+    if LabelKind.WINDOW not in kind:
         return
-    blocks = (take(rows, role[rows["label"]] == Role.WINDOW) for rows in raw.ranges.scan())
-    windows = concat([empty(RANGE_LAYOUT), *blocks])
+    windows = raw.ranges.select(lambda ranges: kind[ranges.label] == LabelKind.WINDOW)
     for_graph = per_label(raw.labels, lambda label: bool(label.attr("graph")), bool)
-    asked = take(windows, ~for_graph[windows["label"]])
-    windows = take(windows, np.isin(windows["thread"] >> 32, asked["thread"] >> 32))
-    if not len(asked["start"]):
+    asked = windows.take(~for_graph[windows.label])
+    if not len(asked):
         return
-    for rows in raw.ranges.drain():
-        kept = _overlaps(windows, rows["thread"] >> 32, rows["start"], rows["end"])
-        raw.ranges.append(take(rows, kept | (role[rows["label"]] == Role.PROCESS)))
-    for rows in raw.launched.drain():
-        kept = _overlaps(asked, rows["process"], rows["launch"], rows["launch"])
-        kept |= rows["kind"] == Work.GRAPH_NODE
-        left_out = ~kept & (rows["kind"] == Work.KERNEL)
+    windows = windows.take(np.isin(windows.process, asked.process))
+    for ranges in raw.ranges.drain():
+        kept = _overlaps(windows, ranges.process, ranges.start, ranges.end)
+        raw.ranges.append(ranges.take(kept | (kind[ranges.label] == LabelKind.PROCESS)))
+    for work in raw.launched.drain():
+        kept = _overlaps(asked, work.process, work.launch, work.launch)
+        kept |= work.kind == WorkKind.GRAPH_NODE
+        left_out = ~kept & (work.kind == WorkKind.KERNEL)
         raw.diagnostics.add("kernel_outside_window", np.count_nonzero(left_out))
-        raw.launched.append(take(rows, kept))
+        raw.launched.append(work.take(kept))
 
 
-def _overlaps(windows: Rows, process: Array, start: Array, end: Array) -> Array:
+def _overlaps(windows: Ranges, process: Array, start: Array, end: Array) -> Array:
     """A process without windows is kept whole."""
     kept = np.ones(len(process), bool)
-    for key in np.unique(windows["thread"] >> 32):
-        own = take(windows, windows["thread"] >> 32 == key)
-        own = take(own, np.argsort(own["start"]))
+    for key in np.unique(windows.process):
+        own = windows.take(windows.process == key)
+        own = own.take(np.argsort(own.start))
         rows = np.flatnonzero(process == key)
-        last_begun = np.searchsorted(own["start"], end[rows], side="right") - 1
-        kept[rows] = padded(np.maximum.accumulate(own["end"]), -OPEN)[last_begun] >= start[rows]
+        last_begun = np.searchsorted(own.start, end[rows], side="right") - 1
+        kept[rows] = padded(np.maximum.accumulate(own.end), -OPEN)[last_begun] >= start[rows]
     return kept

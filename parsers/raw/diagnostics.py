@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import SupportsInt
 
 import pyarrow as pa
 
@@ -31,6 +32,9 @@ MESSAGES = {
     "not in the trace, so they belong to the replay's caller. Record from the program's start.",
     "no_gpu_work": "The trace has no GPU work, so the kernels table is empty and times are CPU "
     "times. The program ran on the CPU, or CUDA was not traced (nsys needs `-t cuda,nvtx`).",
+    "hook_unavailable": "The PyTorch that was recorded lacks a private name that this hook of "
+    "pyprof's needs, so the trace is without what the hook marks. All else was recorded. "
+    "Upgrade pyprof, or run `pyprof doctor` in that environment to see what is affected.",
     "recorder_warning": "The recorder reported lost or incomplete events.",
 }
 
@@ -39,8 +43,8 @@ class Diagnostics:
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
 
-    def add(self, kind: str, occurrences: object = 1, subject: str = "") -> None:
-        if amount := int(occurrences):  # type: ignore[call-overload]  # NumPy's integers too
+    def add(self, kind: str, occurrences: SupportsInt = 1, subject: str = "") -> None:
+        if amount := int(occurrences):
             self._counts[kind, subject] += amount
 
     def table(self) -> pa.Table:

@@ -6,7 +6,6 @@ import enum
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from pyprof.markers import Call
 from pyprof.tables.rows import Array
 
 
-class Role(enum.IntEnum):
+class LabelKind(enum.IntEnum):
     IGNORED = 0
     USER = 1  # a range of the user's own
     LAYER = 2  # a user's range that also names a layer, relative to the enclosing one
@@ -36,7 +35,7 @@ class Role(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Label:
-    role: Role
+    kind: LabelKind
     name: str = ""
     call: Call | None = None
     frames: tuple[Frame, ...] = ()
@@ -48,11 +47,11 @@ class Label:
     # A JSON object, so that labels can be hashed.
     attrs: str = "{}"
 
-    def attr(self, name: str) -> Any:
+    def attr(self, name: str) -> object:
         return json.loads(self.attrs).get(name) if self.attrs != "{}" else None
 
 
-IGNORED = Label(Role.IGNORED)
+IGNORED = Label(LabelKind.IGNORED)
 
 
 def per_label(labels: Sequence[Label], value: Callable[[Label], int], dtype: type) -> Array:
@@ -60,7 +59,7 @@ def per_label(labels: Sequence[Label], value: Callable[[Label], int], dtype: typ
     return np.array([*map(value, labels), value(IGNORED)], dtype)
 
 
-def is_any(roles: Array, *wanted: Role) -> Array:
-    table = np.zeros(len(Role), bool)
+def is_any(kinds: Array, *wanted: LabelKind) -> Array:
+    table = np.zeros(len(LabelKind), bool)
     table[list(wanted)] = True
-    return table[roles]
+    return table[kinds]

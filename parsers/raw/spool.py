@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Generic, TypeVar
 
 import numpy as np
 
 from pyprof.errors import OutputError
-from pyprof.tables.rows import Array, Rows, concat, count, empty, take
+from pyprof.tables.rows import Array, Rows
 
-# Every so-manieth row's time is kept, to choose cuts that give pieces of like size.
+# The time of one row in this many is kept, to choose cuts that give pieces of like size.
 SAMPLE_STRIDE = 64
+
+R = TypeVar("R", bound=Rows)
 
 
 class Storage:
@@ -70,62 +72,62 @@ class Block:
     columns: dict[str, Array | int]
 
 
-class Spool:
-    """Rows in blocks. Each block knows the span that its ``low`` and ``high`` columns cover."""
+class Spool(Generic[R]):
+    """Rows in blocks. ``bounds`` gives each row's low and high key; a block knows their extremes."""
 
-    def __init__(self, storage: Storage, layout: Mapping[str, type], low: str, high: str) -> None:
-        self.storage = storage
-        self.layout = layout
+    def __init__(
+        self, storage: Storage, row_type: type[R], bounds: Callable[[R], tuple[Array, Array]]
+    ) -> None:
         self.blocks: list[Block] = []
         self.samples: list[Array] = []
-        self._low = low
-        self._high = high
+        self._storage = storage
+        self._row_type = row_type
+        self._dtypes = {name: column.dtype.type for name, column in vars(row_type.empty()).items()}
+        self._bounds = bounds
 
-    def __len__(self) -> int:
-        return sum(block.size for block in self.blocks)
-
-    def append(self, rows: Mapping[str, Array | int]) -> None:
-        """Add rows. A plain integer stands for a constant column."""
-        size = np.size(rows[self._low])
-        if not size:
+    def append(self, rows: R) -> None:
+        if not len(rows):
             return
-        typed: Rows = {
-            name: np.broadcast_to(np.asarray(rows[name], dtype), size)
-            for name, dtype in self.layout.items()
-        }
-        low, high = typed[self._low], typed[self._high]
+        low, high = self._bounds(rows)
         self.samples.append(low[::SAMPLE_STRIDE].copy())
         # One range around the whole run would have its block read again for every piece.
         outlasting = (high > low.max()) | (low < high.min())
-        for part in (take(typed, outlasting), take(typed, ~outlasting)):
-            if count(part):
-                span = int(part[self._low].min()), int(part[self._high].max())
-                stored = {name: self.storage.put(column) for name, column in part.items()}
-                self.blocks.append(Block(count(part), *span, stored))
+        for part in (rows.take(outlasting), rows.take(~outlasting)):
+            if len(part):
+                low, high = self._bounds(part)
+                stored = {name: self._storage.put(column) for name, column in vars(part).items()}
+                self.blocks.append(Block(len(part), int(low.min()), int(high.max()), stored))
 
-    def read(self, block: Block, *names: str) -> Rows:
-        return {
-            name: self.storage.get(block.columns[name], self.layout[name], block.size)
-            for name in names or self.layout
-        }
+    def read(self, block: Block) -> R:
+        return self._row_type(
+            **{
+                name: self._storage.get(block.columns[name], dtype, block.size)
+                for name, dtype in self._dtypes.items()
+            }
+        )
 
-    def scan(self, *names: str) -> Iterator[Rows]:
-        return (self.read(block, *names) for block in self.blocks)
+    def scan(self) -> Iterator[R]:
+        return map(self.read, self.blocks)
 
-    def drain(self) -> Iterator[Rows]:
+    def select(self, wanted: Callable[[R], Array]) -> R:
+        """The rows that ``wanted`` picks from each block. They must be few enough for memory."""
+        return self._row_type.concat(rows.take(wanted(rows)) for rows in self.scan())
+
+    def drain(self) -> Iterator[R]:
         """Every block once, giving its memory back. What is appended meanwhile stays."""
         blocks, self.blocks, self.samples = self.blocks[::-1], [], []
         while blocks:
             block = blocks.pop()
             for stored in block.columns.values():
-                self.storage.release(stored)
+                self._storage.release(stored)
             yield self.read(block)
 
-    def overlapping(self, begin: int, end: int) -> Rows:
+    def overlapping(self, begin: int, end: int) -> R:
         """The rows with ``high >= begin`` and ``low < end``, in the order they were stored."""
-        parts = [empty(self.layout)]
+        parts = []
         for block in self.blocks:
             if block.high >= begin and block.low < end:
                 rows = self.read(block)
-                parts.append(take(rows, (rows[self._high] >= begin) & (rows[self._low] < end)))
-        return concat(parts)
+                low, high = self._bounds(rows)
+                parts.append(rows.take((high >= begin) & (low < end)))
+        return self._row_type.concat(parts)

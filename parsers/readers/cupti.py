@@ -4,8 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyprof.parsers.raw.trace import CopyDetail, KernelDetail, RawTrace
-from pyprof.tables.rows import NONE, Array, Rows, map_distinct
+from pyprof.parsers.raw.details import (
+    CopyDetail,
+    KernelDetail,
+)
+from pyprof.parsers.raw.events import (
+    Work,
+    WorkKind,
+)
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.parsers.readers.database import Batch
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    constant,
+    map_distinct,
+)
 
 SHARED_MEMORY = ("staticSharedMemory", "dynamicSharedMemory")
 
@@ -18,32 +32,48 @@ _COPY_DIRECTIONS = {
     10: "peer_to_peer",
 }
 _PAGEABLE, _UNKNOWN_MEMORY = 0, 7
+# CUDA limits y and z to 65,535.
+_AXIS_BITS = 16
 
 
 def packed_size(x: str, y: str, z: str) -> str:
     """SQL for a grid or block as one number. Handing a column to Arrow costs more than a shift."""
-    return f"({x} << 32) | ({y} << 16) | {z}"
+    return f"({x} << {2 * _AXIS_BITS}) | ({y} << {_AXIS_BITS}) | {z}"
 
 
 def _unpacked(size: int) -> tuple[int, ...] | None:
-    return (size >> 32, size >> 16 & 0xFFFF, size & 0xFFFF) if size else None
+    return (size >> 2 * _AXIS_BITS, size >> _AXIS_BITS & 0xFFFF, size & 0xFFFF) if size else None
 
 
-def kernel_details(raw: RawTrace, rows: Rows, name_of: Callable[[int], str]) -> Array:
+def gpu_work(kind: WorkKind, batch: Batch, detail: Array | None = None) -> Work:
+    """The work in a batch, which has a ``size`` only for copies and memsets."""
+    return Work(
+        start=batch["start"],
+        end=batch["end"],
+        kind=constant(kind),
+        device=batch["device"],
+        stream=batch["stream"],
+        correlation=batch["correlation"],
+        detail=constant(NONE) if detail is None else detail,
+        size=batch.get("size", constant(NONE)),
+    )
+
+
+def kernel_details(raw: RawTrace, batch: Batch, name_of: Callable[[int], str]) -> Array:
     def detail(name: int, grid: int, block: int, *resources: int) -> int:
         registers, shared = (amount if amount >= 0 else None for amount in resources)
         sizes = _unpacked(grid), _unpacked(block)
         return raw.details(KernelDetail(name_of(name), *sizes, registers, shared))
 
     return map_distinct(
-        detail, *(rows[n] for n in ("name", "grid", "block", "registers", "shared"))
+        detail, *(batch[n] for n in ("name", "grid", "block", "registers", "shared"))
     )
 
 
-def copy_details(raw: RawTrace, rows: Rows) -> Array:
+def copy_details(raw: RawTrace, batch: Batch) -> Array:
     def detail(kind: int, *sides: int) -> int:
         known = not {NONE, _UNKNOWN_MEMORY} & set(sides)
         pageable = _PAGEABLE in sides or (False if known else None)
         return raw.details(CopyDetail(_COPY_DIRECTIONS.get(kind), pageable))
 
-    return map_distinct(detail, rows["copyKind"], rows["srcKind"], rows["dstKind"])
+    return map_distinct(detail, batch["copyKind"], batch["srcKind"], batch["dstKind"])

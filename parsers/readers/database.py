@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,12 @@ import pyarrow as pa
 
 from pyprof.errors import InputError
 from pyprof.parsers.readers.trace_format import TraceFile
+from pyprof.tables.arrays import Array, to_numpy
 
 BATCH_ROWS = 65_536
+# A query's integer columns, by the names that it gave them.
+Batch = dict[str, Array]
+
 _MAGIC = b"SQLite format 3\0"
 
 
@@ -114,6 +118,13 @@ class Database:
                 raise self.damaged(f"the rows of {table} are out of order")
             first = following
         return queries
+
+    def read_integers(self, query: str) -> Batch | None:
+        batch = self.read(query)
+        return batch and {name: to_numpy(values) for name, values in batch.items()}
+
+    def batches(self, table: str, columns: Mapping[str, str]) -> Iterator[Batch]:
+        return filter(None, map(self.read_integers, self.queries(table, columns)))
 
     def read(self, query: str, texts: tuple[str, ...] = ()) -> dict[str, pa.Array] | None:
         """One batch, or None if it is empty. Safe to call from several threads."""

@@ -4,26 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cache
 
 import cxxfilt
 import numpy as np
 
 from pyprof.parsers.dialects import Labeller
-from pyprof.parsers.raw.trace import (
-    OPEN,
-    Progress,
-    RawTrace,
-    Work,
-    device_from,
-    integer_or_none,
+from pyprof.parsers.raw.details import (
     waiting_call,
 )
-from pyprof.parsers.readers.cupti import SHARED_MEMORY, copy_details, kernel_details, packed_size
-from pyprof.parsers.readers.database import Database, has_any_table, has_sqlite_signature
+from pyprof.parsers.raw.devices import device_from
+from pyprof.parsers.raw.events import (
+    OPEN,
+    CudaCalls,
+    Ranges,
+    WorkKind,
+    integer_or_none,
+)
+from pyprof.parsers.raw.threads import TID_MASK
+from pyprof.parsers.raw.trace import Progress, RawTrace
+from pyprof.parsers.readers.cupti import (
+    SHARED_MEMORY,
+    copy_details,
+    gpu_work,
+    kernel_details,
+    packed_size,
+)
+from pyprof.parsers.readers.database import Batch, Database, has_any_table, has_sqlite_signature
 from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
 from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import NONE, Rows, combinations, concat, map_distinct, padded, take
+from pyprof.tables.rows import (
+    NONE,
+    Int64s,
+    Rows,
+    combinations,
+    constant,
+    map_distinct,
+)
 
 _KIND = "CUPTI_ACTIVITY_KIND_"
 _RANGE_START, _RANGE_END = 2, 4
@@ -77,10 +95,9 @@ def _read_tables(database: Database, raw: RawTrace) -> None:
         raw.devices[NONE, number] = device_from(strings.get(name), *specifications)
 
 
-def _batches(database: Database, table: str, **columns: str) -> Iterator[Rows]:
-    columns = {"start": "start", "end": "end", "correlation": "correlationId", **columns}
-    for batch in filter(None, map(database.read, database.queries(_KIND + table, columns))):
-        yield {name: to_numpy(values) for name, values in batch.items()}
+def _batches(database: Database, table: str, **columns: str) -> Iterator[Batch]:
+    common = {"start": "start", "end": "end", "correlation": "correlationId"}
+    return database.batches(_KIND + table, common | columns)
 
 
 def _demangled(name: str) -> str:
@@ -91,7 +108,7 @@ def _demangled(name: str) -> str:
 
 
 def _read_work(database: Database, strings: dict[int, str], raw: RawTrace) -> None:
-    place = {"device": "deviceId", "stream": "streamId", "process": "0"}
+    queue = {"device": "deviceId", "stream": "streamId"}
     name_of = cache(lambda key: _demangled(strings.get(key, "unnamed kernel")))
     kernel = {
         "name": "name",
@@ -100,13 +117,13 @@ def _read_work(database: Database, strings: dict[int, str], raw: RawTrace) -> No
         **{size: packed_size(*(size + axis for axis in "XYZ")) for size in ("grid", "block")},
     }
     for table in ("CONCURRENT_KERNEL", "KERNEL"):
-        for rows in _batches(database, table, **place, **kernel):
-            raw.add_work(Work.KERNEL, {**rows, "detail": kernel_details(raw, rows, name_of)})
+        for batch in _batches(database, table, **queue, **kernel):
+            raw.add_work(gpu_work(WorkKind.KERNEL, batch, kernel_details(raw, batch, name_of)))
     sides = {side: _MEMORY_KIND.format(side) for side in ("srcKind", "dstKind")}
-    for rows in _batches(database, "MEMCPY", **place, **sides, size="bytes", copyKind="copyKind"):
-        raw.add_work(Work.COPY, {**rows, "detail": copy_details(raw, rows)})
-    for rows in _batches(database, "MEMSET", **place, size="bytes"):
-        raw.add_work(Work.MEMSET, rows)
+    for batch in _batches(database, "MEMCPY", **queue, **sides, size="bytes", copyKind="copyKind"):
+        raw.add_work(gpu_work(WorkKind.COPY, batch, copy_details(raw, batch)))
+    for batch in _batches(database, "MEMSET", **queue, size="bytes"):
+        raw.add_work(gpu_work(WorkKind.MEMSET, batch))
 
 
 def _read_calls(database: Database, raw: RawTrace) -> None:
@@ -114,40 +131,63 @@ def _read_calls(database: Database, raw: RawTrace) -> None:
         detail = waiting_call(_CALL_NAMES.get(number, ""))
         return NONE if detail is None else raw.details(detail)
 
-    thread = "threadId & 4294967295"  # stored signed here, and unsigned in the markers
-    for table, number, rank in (("RUNTIME", "cbid", "0"), ("DRIVER", "0", "1")):
-        for rows in _batches(database, table, thread=thread, number=number, rank=rank):
-            raw.add_calls(rows, map_distinct(wait, rows["number"]))
+    thread = f"threadId & {TID_MASK}"  # stored signed here, and unsigned in the markers
+    # A runtime call makes a driver call with the same correlation id, and is itself the launch.
+    for priority, (table, number) in enumerate((("RUNTIME", "cbid"), ("DRIVER", "0"))):
+        for batch in _batches(database, table, thread=thread, number=number):
+            calls = CudaCalls(
+                start=batch["start"],
+                end=batch["end"],
+                thread=batch["thread"],
+                correlation=batch["correlation"],
+                priority=constant(priority),
+            )
+            raw.add_calls(calls, map_distinct(wait, batch["number"]))
+
+
+@dataclass(frozen=True)
+class _RangeEdges(Rows):
+    """A range is two of these with one id: its start and its end, as the flags tell."""
+
+    time: Int64s
+    thread: Int64s
+    id: Int64s
+    flags: Int64s
+    name: Int64s
+
+
+def _read_edges(database: Database) -> Iterator[_RangeEdges]:
+    columns = {name: name for name in ("timestamp", "id", "flags", "name")}
+    # An owner is 12 bytes: pid, thread id and zeros.
+    columns["owner"] = "coalesce(cast(objectId as blob), x'')"
+    for query in database.queries(_KIND + "MARKER", columns):
+        if batch := database.read(query, texts=("owner",)):
+            owners = batch["owner"].dictionary_encode()
+            tids = [int.from_bytes(o[4:8], "little") for o in owners.dictionary.to_pylist()]
+            yield _RangeEdges(
+                time=to_numpy(batch["timestamp"]),
+                thread=np.array(tids, np.int64)[to_numpy(owners.indices)],
+                id=to_numpy(batch["id"]),
+                flags=to_numpy(batch["flags"]),
+                name=to_numpy(batch["name"]),
+            )
 
 
 def _read_ranges(database: Database, strings: dict[int, str], raw: RawTrace) -> None:
-    """A range is two rows with one id. Its owner is 12 bytes: pid, thread id and zeros."""
-    columns = {name: name for name in ("timestamp", "id", "flags", "name")}
-    columns["owner"] = "coalesce(cast(objectId as blob), x'')"
-    parts = []
-    for query in database.queries(_KIND + "MARKER", columns):
-        if batch := database.read(query, texts=("owner",)):
-            owners = batch.pop("owner").dictionary_encode()
-            tids = [int.from_bytes(o[4:8], "little") for o in owners.dictionary.to_pylist()]
-            thread = np.array(tids, np.int64)[to_numpy(owners.indices)]
-            parts.append({"thread": thread, **{n: to_numpy(v) for n, v in batch.items()}})
-    if not parts:
-        return
-    rows = concat(parts)
-    starts, ends = (take(rows, rows["flags"] & flag != 0) for flag in (_RANGE_START, _RANGE_END))
-    ends = take(ends, np.argsort(ends["id"]))
-    match = np.searchsorted(ends["id"], starts["id"])
-    is_closed = padded(ends["id"])[match] == starts["id"]
+    edges = _RangeEdges.concat(_read_edges(database))
+    starts, ends = (edges.take(edges.flags & flag != 0) for flag in (_RANGE_START, _RANGE_END))
+    ends = ends.take(np.argsort(ends.id))
+    match = ends.take_or_none(np.searchsorted(ends.id, starts.id))
     labeller = Labeller(raw.diagnostics)
-    label, names = combinations(starts["name"])
+    label, names = combinations(starts.name)
     split = [labeller.without_counters(strings.get(name, "")) for (name,) in names]
     raw.labels = labeller.label_all((text, "", False) for text, _ in split)
     raw.add_ranges(
-        {
-            "start": starts["timestamp"],
-            "end": np.where(is_closed, padded(ends["timestamp"])[match], OPEN),
-            "thread": starts["thread"],
-            "label": label,
-            "seq": np.array([seq for _, seq in split], np.int64)[label],
-        }
+        Ranges(
+            start=starts.time,
+            end=np.where(match.id == starts.id, match.time, OPEN),
+            thread=starts.thread,
+            label=label,
+            payload=np.array([seq for _, seq in split], np.int64)[label],
+        )
     )

@@ -2,7 +2,7 @@
 
 from pyprof.cost.eligibility import tensor_core_eligible
 from pyprof.cost.kernels.rules import KernelFacts, KernelRules
-from pyprof.cost.operators import backward_cost, has_formula, op_cost, op_family
+from pyprof.cost.operators import backward_cost, has_formula, op_category, op_cost
 from pyprof.cost.params import named_params
 from pyprof.cost.registry import Cost
 
@@ -13,7 +13,7 @@ __all__ = [
     "backward_cost",
     "has_formula",
     "named_params",
+    "op_category",
     "op_cost",
-    "op_family",
     "tensor_core_eligible",
 ]

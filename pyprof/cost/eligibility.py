@@ -20,12 +20,12 @@ _NEVER = frozenset({"bool", "int16", "int32", "int64"})
 
 
 def tensor_core_eligible(
-    family: str | None, dtype: str | None, compute_capability: tuple[int, int] | None
+    category: str | None, dtype: str | None, compute_capability: tuple[int, int] | None
 ) -> bool | None:
     """None where the answer depends on something that is not known."""
-    if family is None:
+    if category is None:
         return None
-    if family not in MATRIX_CATEGORIES or dtype in _NEVER:
+    if category not in MATRIX_CATEGORIES or dtype in _NEVER:
         return False
     if compute_capability is None:
         return None

@@ -48,22 +48,24 @@ def has_formula(name: str) -> bool:
     return operator is not None and operator.formula is not None
 
 
-def op_family(name: str) -> str | None:
-    """The family of an operator, or of an autograd node that is named after one."""
+def op_category(name: str) -> str | None:
+    """The category of an operator, or of an autograd node that is named after one."""
     operator = find(name) or find(name.removesuffix("_backward"))
     if operator is not None:
-        return operator.family
+        return operator.category
     if name.startswith("_foreach_"):
         return "elementwise"
     if "Backward" in name or name.endswith(("AccumulateGrad", "CopySlices")):
-        return _node_families().get(node_key(name))
+        return _node_categories().get(node_key(name))
     return None
 
 
 @functools.cache
-def _node_families() -> dict[str, str]:
-    named_after = {node_key(name): operator.family for name, operator in OPERATORS.items()}
-    made_by = {node: operator.family for operator in OPERATORS.values() for node in operator.nodes}
+def _node_categories() -> dict[str, str]:
+    named_after = {node_key(name): operator.category for name, operator in OPERATORS.items()}
+    made_by = {
+        node: operator.category for operator in OPERATORS.values() for node in operator.nodes
+    }
     return made_by | named_after | {"accumulategrad": "elementwise", "copyslices": "copy"}
 
 

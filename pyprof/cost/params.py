@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from pyprof.cost.arguments import bind
 from pyprof.cost.registry import find
@@ -18,7 +17,7 @@ class _NotScalar(Exception):
     """The value is, or holds, a tensor or something that was not recorded."""
 
 
-def named_params(call: Call) -> dict[str, Any]:
+def named_params(call: Call) -> dict[str, object]:
     """Tensors, unrecorded values and None are left out."""
     operator = find(call.name)
     params = {}
@@ -32,7 +31,7 @@ def named_params(call: Call) -> dict[str, Any]:
     return params
 
 
-def _to_json(value: Value, depth: int) -> Any:
+def _to_json(value: Value, depth: int) -> object:
     if isinstance(value, tuple) and depth < _MAX_DEPTH:
         return [_to_json(item, depth + 1) for item in value]
     if isinstance(value, Slice):

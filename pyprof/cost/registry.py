@@ -1,4 +1,4 @@
-"""The table of operators, and the decorators through which each family fills it."""
+"""The table of operators, and the decorators through which each category fills it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ AUXILIARY = Cost(0, None)
 @dataclass(frozen=True)
 class Operator:
     name: str
-    family: str
+    category: str
     signature: Signature
     formula: Formula | None
     nodes: dict[str, Formula] = field(default_factory=dict)
@@ -55,20 +55,20 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def declare(
-    family: str, names: str, signature: Signature = "", formula: Formula | None = None
+    category: str, names: str, signature: Signature = "", formula: Formula | None = None
 ) -> None:
-    """Enter operators, named in one string. Without a formula they have a family and no cost."""
+    """Enter operators, named in one string. Without a formula they have a category and no cost."""
     for name in names.split():
         if name in OPERATORS:
             raise ValueError(f"{name} is declared twice")
-        OPERATORS[name] = Operator(name, family, signature, formula)
+        OPERATORS[name] = Operator(name, category, signature, formula)
 
 
-def formula(family: str, names: str, signature: Signature) -> Callable[[Formula], Formula]:
+def formula(category: str, names: str, signature: Signature) -> Callable[[Formula], Formula]:
     """Give the cost of a call to any of ``names``."""
 
     def register(function: Formula) -> Formula:
-        declare(family, names, signature, function)
+        declare(category, names, signature, function)
         return function
 
     return register

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyprof.tables.arrays import Array
 
@@ -18,13 +18,13 @@ class Intervals:
     end: Array
 
     @classmethod
-    def union(cls, start: Any, end: Any) -> Intervals:
-        start, end = np.asarray(start, np.int64), np.asarray(end, np.int64)
-        lasting = np.flatnonzero(end > start)
-        order = lasting[np.argsort(start[lasting], kind="stable")]
-        start, reach = start[order], np.maximum.accumulate(end[order])
-        begins_anew = np.append(True, start[1:] > reach[:-1])[: len(start)]
-        return cls(start[begins_anew], reach[np.roll(begins_anew, -1)])
+    def union(cls, start: ArrayLike, end: ArrayLike) -> Intervals:
+        starts, ends = np.asarray(start, np.int64), np.asarray(end, np.int64)
+        lasting = np.flatnonzero(ends > starts)
+        order = lasting[np.argsort(starts[lasting], kind="stable")]
+        starts, reach = starts[order], np.maximum.accumulate(ends[order])
+        begins_anew = np.append(True, starts[1:] > reach[:-1])[: len(starts)]
+        return cls(starts[begins_anew], reach[np.roll(begins_anew, -1)])
 
     def __or__(self, other: Intervals) -> Intervals:
         return Intervals.union(np.append(self.start, other.start), np.append(self.end, other.end))
@@ -37,7 +37,7 @@ class Intervals:
         kept = (self.covered(first, last) > 0) & (other.covered(first, last) == 0)
         return Intervals.union(first[kept], last[kept])
 
-    def covered(self, start: Any, end: Any) -> Array:
+    def covered(self, start: ArrayLike, end: ArrayLike) -> Array:
         """How much of each [start, end) lies in the set."""
         first, last = (self._before(np.asarray(time, np.int64)) for time in (start, end))
         return last - first

@@ -1,4 +1,4 @@
-"""Nesting ranges and placing moments among them, with sorts and searches instead of a sweep."""
+"""Nesting ranges and finding the one around a moment, with sorts and searches instead of a sweep."""
 
 from __future__ import annotations
 

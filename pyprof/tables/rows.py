@@ -1,44 +1,110 @@
-"""Columns of NumPy arrays, and the few primitives that all of correlation is written in."""
+"""Typed rows as NumPy columns, and the few primitives that all of correlation is written in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Generic, TypeVar, get_args, get_type_hints
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pyprof.tables.arrays import Array as Array
 from pyprof.tables.arrays import from_numpy, to_numpy
-
-Array = NDArray[Any]
-Rows = dict[str, Array]
 
 # Stands for "none" in an index or id column. Arrays that such a column indexes end with one extra
 # element, which NumPy's negative indexing then picks.
 NONE = -1
 
+# The types of a Rows class's columns.
+Bools = Annotated[Array, np.bool_]
+Int8s = Annotated[Array, np.int8]
+Int32s = Annotated[Array, np.int32]
+Int64s = Annotated[Array, np.int64]
+
 T = TypeVar("T", bound=Hashable)
+R = TypeVar("R", bound="Rows")
 
 
-def count(rows: Rows) -> int:
-    return len(next(iter(rows.values())))
+def constant(value: int) -> Array:
+    """A column that has this value in every row, however many there are. It takes no memory."""
+    return np.array(value)
 
 
-def take(rows: Rows, which: Array | slice) -> Rows:
-    if isinstance(which, np.ndarray) and which.dtype == bool:
-        if which.all():
-            return dict(rows)
-        which = np.flatnonzero(which)
-    return {name: column[which] for name, column in rows.items()}
+def all_none() -> Array:
+    """The default factory of a column that may be left out."""
+    return constant(NONE)
 
 
-def concat(parts: Iterable[Rows]) -> Rows:
-    blocks = list(parts)
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+@dataclass(frozen=True)
+class Rows:
+    """Rows of one kind, as arrays of one length. A subclass declares the columns as its fields.
+
+    A field is a column, or other Rows of the same length. Values are cast to the declared types,
+    without a copy where they have them. The first field gives the length, so it is no constant.
+    """
+
+    def __post_init__(self) -> None:
+        size = len(self)
+        for name, declared in _field_types(type(self)).items():
+            column = getattr(self, name)
+            if not isinstance(column, Rows):
+                column = np.asarray(column).astype(declared, copy=False)
+                column = column if column.ndim else np.broadcast_to(column, size)
+                object.__setattr__(self, name, column)
+            if len(column) != size:
+                raise ValueError(f"{type(self).__name__}.{name} has {len(column)} of {size} rows")
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    @classmethod
+    def empty(cls: type[R]) -> R:
+        return cls(
+            **{
+                name: declared.empty() if issubclass(declared, Rows) else np.empty(0, declared)
+                for name, declared in _field_types(cls).items()
+            }
+        )
+
+    @classmethod
+    def concat(cls: type[R], parts: Iterable[R]) -> R:
+        blocks = list(parts) or [cls.empty()]
+        return cls(
+            **{
+                name: (declared.concat if issubclass(declared, Rows) else np.concatenate)(
+                    [getattr(block, name) for block in blocks]
+                )
+                for name, declared in _field_types(cls).items()
+            }
+        )
+
+    def take(self: R, which: Array | slice) -> R:
+        """The rows that a mask, indices or a slice picks. They may share memory with these."""
+        if isinstance(which, np.ndarray) and which.dtype == bool:
+            if which.all():
+                return self
+            which = np.flatnonzero(which)
+        return self._map(lambda column: column[which])
+
+    def take_or_none(self: R, indices: Array) -> R:
+        """As ``take``, but the index NONE gives a row that is NONE in every column."""
+        return self._map(lambda column: padded(column)[indices])
+
+    def _map(self: R, change: Callable[[Array], Array]) -> R:
+        return type(self)(
+            **{
+                name: column._map(change) if isinstance(column, Rows) else change(column)
+                for name, column in vars(self).items()
+            }
+        )
 
 
-def empty(layout: Mapping[str, type]) -> Rows:
-    return {name: np.empty(0, dtype) for name, dtype in layout.items()}
+@cache
+def _field_types(rows: type[Rows]) -> dict[str, type]:
+    """For each field, its column's NumPy type or its class of Rows."""
+    hints = get_type_hints(rows, include_extras=True)
+    return {f.name: (get_args(hints[f.name]) or [hints[f.name]])[-1] for f in fields(rows)}
 
 
 def padded(column: Array, missing: int = NONE) -> Array:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from pyprof.cost import Cost, backward_cost, op_cost, op_family
+from pyprof.cost import Cost, backward_cost, op_category, op_cost
 from pyprof.markers import Call, Opaque, Slice, TensorList
 from tests.cost.recording import (
     AtenCalls,
@@ -169,7 +169,7 @@ def test_aten_backward_operators_agree_with_the_nodes(name):
         output.backward(torch.ones_like(output))
     calls = [call for call in recorded.calls if "backward" in call.name]
     assert sum(op_cost(call).flops for call in calls) == backward
-    assert all(op_cost(call).bytes and op_family(call.name) for call in calls)
+    assert all(op_cost(call).bytes and op_category(call.name) for call in calls)
 
 
 def test_a_dense_embedding_gradient_writes_the_whole_table():

@@ -1,4 +1,4 @@
-"""What holds for every operator: families, parameters, eligibility, and hostile arguments."""
+"""What holds for every operator: categories, parameters, eligibility, and hostile arguments."""
 
 import json
 import random
@@ -12,8 +12,8 @@ from pyprof.cost import (
     backward_cost,
     has_formula,
     named_params,
+    op_category,
     op_cost,
-    op_family,
     tensor_core_eligible,
 )
 from pyprof.cost.registry import OPERATORS
@@ -72,6 +72,7 @@ def test_no_arguments_break_any_formula(args, kwargs):
     json.dumps(named_params(Call("conv2d", args, kwargs)), allow_nan=False)
 
 
+@pytest.mark.slow
 def test_nearly_valid_arguments_break_no_formula():
     """Arbitrary values seldom get past a formula's first check; these do."""
     pool = [spec(*[size] * rank, grad=True) for size in (0, 2, 2) for rank in range(5)] * 2
@@ -86,11 +87,11 @@ def test_nearly_valid_arguments_break_no_formula():
 
 def test_an_unforeseen_operator_has_no_cost():
     assert op_cost(Call("my_fused_thing", (spec(3),))) is None
-    assert (has_formula("my_fused_thing"), op_family("my_fused_thing")) == (False, None)
+    assert (has_formula("my_fused_thing"), op_category("my_fused_thing")) == (False, None)
 
 
 @pytest.mark.parametrize(
-    ("name", "family"),
+    ("name", "category"),
     [
         ("addmm_", "gemm"),
         ("AddmmBackward0", "gemm"),
@@ -111,13 +112,13 @@ def test_an_unforeseen_operator_has_no_cost():
         ("CompiledFunctionBackward", None),
     ],
 )
-def test_families(name, family):
-    assert op_family(name) == family
+def test_categories(name, category):
+    assert op_category(name) == category
 
 
 @pytest.mark.parametrize("name", ["all_reduce", "allreduce_", "_allgather_base_", "barrier"])
-def test_collectives_have_a_family_and_no_cost(name):
-    assert (op_family(name), has_formula(name)) == ("communication", False)
+def test_collectives_have_a_category_and_no_cost(name):
+    assert (op_category(name), has_formula(name)) == ("communication", False)
     assert op_cost(Call(name, (spec(3),))) is None
 
 
@@ -127,7 +128,7 @@ def test_collectives_have_a_family_and_no_cost(name):
         name
         for name, operator in OPERATORS.items()
         if name.startswith(("_", "cudnn_", "native_"))
-        and operator.family in ("attention", "convolution", "recurrent", "normalization")
+        and operator.category in ("attention", "convolution", "recurrent", "normalization")
         and operator.signature
         and hasattr(torch.ops.aten, name)
     ],
@@ -159,7 +160,7 @@ def test_named_params(call, params):
 
 
 @pytest.mark.parametrize(
-    ("family", "dtype", "capability", "eligible"),
+    ("category", "dtype", "capability", "eligible"),
     [
         ("gemm", "float32", (8, 0), True),
         ("gemm", "float32", (7, 5), False),
@@ -176,5 +177,5 @@ def test_named_params(call, params):
         (None, "float16", (9, 0), None),
     ],
 )
-def test_tensor_core_eligibility(family, dtype, capability, eligible):
-    assert tensor_core_eligible(family, dtype, capability) is eligible
+def test_tensor_core_eligibility(category, dtype, capability, eligible):
+    assert tensor_core_eligible(category, dtype, capability) is eligible

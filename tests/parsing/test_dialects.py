@@ -52,6 +52,7 @@ def test_invalid_utf8_and_null_text(export):
     assert values(export.load().kernels.ranges) == ["f\ufffdo > a\0b"]
 
 
+@pytest.mark.slow
 def test_nsyss_own_pytorch_ranges_give_layers(nsys, tmp_path):
     (tmp_path / "job.py").write_text("""
 import torch

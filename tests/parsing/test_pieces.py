@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 import pyprof
-from pyprof.parsers import pipeline
+from pyprof.parsers.attribution import cutting
+from pyprof.parsers.opening.inputs import Inputs
 from pyprof.parsers.passes import launches
 from pyprof.parsers.raw import spool
 from pyprof.parsers.readers import database
 from tests.parsing.test_graphs import capture_and_replay
-from tests.support.commands import succeed
 from tests.support.environment import record
 from tests.support.stand_in_kernels import add_kernels
 from tests.support.tables import assert_same_tables, load_in_pieces
@@ -29,20 +29,22 @@ REAL = [
 
 @pytest.fixture
 def cuts_anywhere(monkeypatch):
-    for module in (spool, pipeline):
+    for module in (spool, cutting):
         monkeypatch.setattr(module, "SAMPLE_STRIDE", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REAL)
 def test_a_real_trace_whole_in_pieces_and_saved(traces, name, tmp_path, monkeypatch):
     whole = pyprof.load(traces / name)
-    succeed("pyprof-parse", traces / name, "-o", f"{tmp_path}/saved/")
+    Inputs([str(traces / name)]).save(tmp_path / "saved")
     assert_same_tables(whole, pyprof.load(tmp_path / "saved"))
     monkeypatch.setattr(database, "BATCH_ROWS", 1500)
     monkeypatch.setattr(launches, "CALLS_JOINED_UNSIFTED", 0)
     assert_same_tables(whole, load_in_pieces(traces / name, max(len(whole.ops) // 20, 200)))
 
 
+@pytest.mark.slow
 def test_our_markers_with_checkpoints_survive_the_cuts(nsys, tmp_path, cuts_anywhere):
     program = Path(__file__).parents[1] / "end_to_end/programs/two_models.py"
     path, _ = record(program, tmp_path / "report", "transformer", "plain")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,6 +39,7 @@ def test_nesting_matches_a_plain_search(ranges, moments):
 launches = st.tuples(threads, st.integers(0, 90), st.integers(-20, 50), st.integers(0, 9))
 
 
+@pytest.mark.slow
 @given(st.lists(spans, max_size=15), st.lists(spans, max_size=15), st.lists(launches, min_size=1))
 def test_kernel_time_is_conserved_and_ranges_are_those_open_at_launch(users, ops, kernels):
     with tempfile.TemporaryDirectory() as folder:

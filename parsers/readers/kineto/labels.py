@@ -6,12 +6,12 @@ import json
 import re
 import sys
 from dataclasses import replace
-from typing import Any
 
+from pyprof.frames import Frame
 from pyprof.markers import Call, Opaque, TensorList, TensorSpec, Value
 from pyprof.parsers.dialects import emit_nvtx
 from pyprof.parsers.dialects.frames import frame_at
-from pyprof.parsers.raw.labels import IGNORED, Label, Role
+from pyprof.parsers.raw.labels import IGNORED, Label, LabelKind
 
 # The arguments of an operator's event that say what it is, as opposed to which call it was.
 DESCRIBING = (
@@ -54,12 +54,12 @@ _PACKAGES = sys.stdlib_module_names | {
 def python_label(name: str) -> Label:
     if module := _MODULE.fullmatch(name):
         attrs = json.dumps({"type": module[1], "instance": int(module[2])})
-        return Label(Role.MODULE, f"{module[1]}_{module[2]}", relative=True, attrs=attrs)
+        return Label(LabelKind.MODULE, f"{module[1]}_{module[2]}", relative=True, attrs=attrs)
     frames = _frames([name])
-    return Label(Role.FRAMES, frames=frames) if frames else IGNORED
+    return Label(LabelKind.FRAMES, frames=frames) if frames else IGNORED
 
 
-def _frames(entries: list[str]) -> tuple[Any, ...]:
+def _frames(entries: list[str]) -> tuple[Frame, ...]:
     frames = []
     for found in filter(None, map(_FRAME.fullmatch, entries)):
         package = found[1].partition("/")[0].removesuffix(".py")
@@ -69,10 +69,10 @@ def _frames(entries: list[str]) -> tuple[Any, ...]:
     return tuple(frames)
 
 
-def operator_label(name: str, described: dict[str, Any], numbered: bool) -> Label:
+def operator_label(name: str, described: dict[str, object], has_seq: bool) -> Label:
     """Old traces list record_function's ranges among the operators."""
-    label = emit_nvtx.read(name + (", seq = 0" if numbered else "") + ", op_id = 0")
-    if label.role is not Role.OP:
+    label = emit_nvtx.classify(name, has_seq=has_seq, has_op_id=True)
+    if label.kind is not LabelKind.OP:
         return label
     call = Call(label.name, _arguments(described), _collective(described))
     label = replace(label, call=call)
@@ -83,15 +83,16 @@ def operator_label(name: str, described: dict[str, Any], numbered: bool) -> Labe
     return label
 
 
-def _arguments(described: dict[str, Any]) -> tuple[Value, ...] | None:
+def _arguments(described: dict[str, object]) -> tuple[Value, ...] | None:
     shapes = described.get("Input Dims", described.get("Input dims"))
     if not isinstance(shapes, list):
         return () if "Collective name" in described else None
 
-    def alongside(key: str) -> list[Any]:
+    def alongside(key: str) -> list[object]:
         values = described.get(key)
-        fits = isinstance(values, list) and len(values) == len(shapes)
-        return [*values] if fits and values else [None] * len(shapes)
+        if isinstance(values, list) and len(values) == len(shapes):
+            return values
+        return [None] * len(shapes)
 
     return tuple(map(_argument, shapes, alongside("Input type"), alongside("Concrete Inputs")))
 
@@ -100,13 +101,15 @@ def _dtype(name: object) -> tuple[str, int] | None:
     return _DTYPES.get(str(name).removeprefix("c10::").lower())
 
 
-def _argument(shape: Any, kind: Any, concrete: Any) -> Value:
+def _argument(shape: object, kind: object, concrete: object) -> Value:
     # Old traces call a scalar argument's type `Int`, `Bool` or `Double`.
     is_tensor = isinstance(kind, str) and (kind.islower() or kind.startswith("c10::"))
     value = emit_nvtx.value_of_shape(shape)
     if is_tensor and (shape == [] or isinstance(value, TensorSpec)):
         dtype = _dtype(kind)
-        return TensorSpec(tuple(shape), dtype[0] if dtype else None)
+        return TensorSpec(
+            value.shape if isinstance(value, TensorSpec) else (), dtype[0] if dtype else None
+        )
     if kind == "TensorList" and isinstance(shape, list) and shape:
         tensors = [TensorSpec(()) if one == [] else emit_nvtx.value_of_shape(one) for one in shape]
         known = [tensor for tensor in tensors if isinstance(tensor, TensorSpec)]
@@ -124,7 +127,7 @@ def _concrete(text: str) -> Value:
     return {"True": True, "False": False, "0.": 0.0}.get(text, Opaque("float"))
 
 
-def _collective(described: dict[str, Any]) -> tuple[tuple[str, Value], ...]:
+def _collective(described: dict[str, object]) -> tuple[tuple[str, Value], ...]:
     if "Collective name" not in described:
         return ()
     name = re.sub(r"^_|_base$|_into_tensor.*|_tensor.*", "", str(described["Collective name"]))
@@ -133,6 +136,6 @@ def _collective(described: dict[str, Any]) -> tuple[tuple[str, Value], ...]:
     sizes = [count for count in counts if isinstance(count, int)]
     if sizes and (dtype := _dtype(described.get("dtype"))):
         facts["bytes"] = max(sizes) * dtype[1]
-    if isinstance(described.get("Group size"), int):
-        facts["group_size"] = described["Group size"]
+    if isinstance(group_size := described.get("Group size"), int):
+        facts["group_size"] = group_size
     return tuple(facts.items())

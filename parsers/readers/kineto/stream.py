@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 EVENTS = "traceEvents"
 MAX_VALUE_CHARACTERS = 64 * 2**20
@@ -30,7 +30,7 @@ class JsonStream:
         self._position = 0
         self._decoder = json.JSONDecoder(parse_float=Number, strict=False)
 
-    def items(self) -> Iterator[tuple[str, Any]]:
+    def items(self) -> Iterator[tuple[str, object]]:
         """The top level's keys and values, with each event as a value of the key EVENTS."""
         if self._peek() == "[":
             yield from ((EVENTS, self._value()) for _ in self._members("[", "]"))
@@ -75,7 +75,7 @@ class JsonStream:
             raise ValueError(f"`{character}` is missing")
         self._position += 1
 
-    def _value(self) -> Any:
+    def _value(self) -> object:
         self._peek()
         while True:
             try:

@@ -10,7 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import NONE, Array, combinations
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    combinations,
+)
 
 _SEQ = b", seq = "
 _OP_ID = b", op_id = "
@@ -83,9 +87,9 @@ def _read_numbers(data: Array, begin: Array, end: Array) -> Array:
     rows = np.flatnonzero((end > begin) & (end - begin <= _MOST_DIGITS))
     begin, length = begin[rows], (end - begin)[rows]
     value, valid = np.zeros(len(rows), np.int64), np.ones(len(rows), bool)
-    for place in range(int(length.max(initial=0))):
-        inside = place < length
-        digit = data[begin + place * inside] - np.uint8(ord("0"))
+    for offset in range(int(length.max(initial=0))):
+        inside = offset < length
+        digit = data[begin + offset * inside] - np.uint8(ord("0"))
         valid &= digit < 10
         value = np.where(inside, value * 10 + digit, value)
     numbers[rows[valid]] = value[valid]

@@ -2,58 +2,85 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from pyprof.parsers.raw.trace import RawTrace, Work
+from pyprof.parsers.raw.events import (
+    Work,
+    WorkKind,
+)
+from pyprof.parsers.raw.threads import process_of
+from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.database import Database
-from pyprof.parsers.readers.nsys.ids import thread_of
-from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import NONE, Array, Rows, concat, group_codes, take
+from pyprof.parsers.readers.nsys.ids import thread_key_of
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Int64s,
+    Rows,
+    constant,
+    group_codes,
+)
 
 _TABLE = "CUDA_GRAPH_NODE_EVENTS"
 _MOST_GENERATIONS = 32
 
 
+@dataclass(frozen=True)
+class _Creations(Rows):
+    """Graph nodes being made: by capture, or as a copy of the node that ``original`` names."""
+
+    time: Int64s
+    thread: Int64s
+    graph_node: Int64s
+    original: Int64s
+
+
 class GraphNodes:
+    """Making one adds the moments of capture to the raw tables."""
+
     def __init__(self, database: Database, raw: RawTrace) -> None:
         columns = {
             "start": "start",
             "thread": database.column_or(_TABLE, "globalTid", default=0),
-            "node": database.column_or(_TABLE, "graphNodeId"),
+            "id": database.column_or(_TABLE, "graphNodeId"),
             "original": database.column_or(_TABLE, "originalGraphNodeId", default=0),
         }
-        batches = filter(None, map(database.read, database.queries(_TABLE, columns)))
-        parts = [{name: to_numpy(values) for name, values in batch.items()} for batch in batches]
-        self._copies: Rows | None = None
-        if not parts:
-            return
-        events = concat(parts)
-        events["thread"] = thread_of(events["thread"])
-        events["process"] = events["thread"] >> 32
-        # A node can have several rows. One that names an original decides; else the first does.
-        is_copy = (events["original"] > 0) & (events["original"] != events["node"])
-        node = group_codes(events["process"], events["node"])
-        order = np.lexsort((events["start"], ~is_copy, node))
-        deciding = order[np.diff(node[order], prepend=NONE) != 0]
-        self._copies = take(events, deciding[is_copy[deciding]])
-        captures = take(events, deciding[~is_copy[deciding]])
-        raw.add_moments(Work.GRAPH_NODE, {**captures, "end": captures["start"]})
+        made = _Creations.concat(
+            _Creations(b["start"], thread_key_of(b["thread"]), b["id"], b["original"])
+            for b in database.batches(_TABLE, columns)
+        )
+        # A graph node can have several rows. One that names an original decides; else the first.
+        is_copy = (made.original > 0) & (made.original != made.graph_node)
+        identity = group_codes(process_of(made.thread), made.graph_node)
+        order = np.lexsort((made.time, ~is_copy, identity))
+        deciding = order[np.diff(identity[order], prepend=NONE) != 0]
+        self._copies = made.take(deciding[is_copy[deciding]])
+        captures = made.take(deciding[~is_copy[deciding]])
+        raw.add_cpu_events(
+            captures.thread,
+            Work(
+                start=captures.time,
+                end=captures.time,
+                kind=constant(WorkKind.GRAPH_NODE),
+                graph_node=captures.graph_node,
+            ),
+        )
 
-    def originals(self, process: Array, node: Array) -> Array:
-        """The id that each node had when it was captured; NONE for work outside graphs."""
-        node = np.where(node > 0, node, NONE)
-        if self._copies is None:
-            return node
-        copies = len(self._copies["node"])
-        rows = np.flatnonzero(node != NONE)
+    def originals(self, process: Array, graph_node: Array) -> Array:
+        """The id that each graph node had when it was captured; NONE for work outside graphs."""
+        graph_node = np.where(graph_node > 0, graph_node, NONE)
+        copies = self._copies
+        rows = np.flatnonzero(graph_node != NONE)
         for _ in range(_MOST_GENERATIONS):
-            if not len(rows):
+            if not len(rows) or not len(copies):
                 break
             # Codes count up in order of first appearance, so a copy's code is its own row.
-            row = group_codes(
-                np.append(self._copies["process"], process[rows]),
-                np.append(self._copies["node"], node[rows]),
-            )[copies:]
-            rows, row = rows[row < copies], row[row < copies]
-            node[rows] = self._copies["original"][row]
-        return node
+            copy = group_codes(
+                np.append(process_of(copies.thread), process[rows]),
+                np.append(copies.graph_node, graph_node[rows]),
+            )[len(copies) :]
+            rows, copy = rows[copy < len(copies)], copy[copy < len(copies)]
+            graph_node[rows] = copies.original[copy]
+        return graph_node

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from pyprof.parsers.raw.trace import thread_key
-from pyprof.tables.rows import Array
+from pyprof.parsers.raw.threads import thread_key
+from pyprof.tables.rows import (
+    Array,
+)
 
 PID_MASK = 0xFFFFFF
 
 
-def process_of(global_id: Array) -> Array:
+def process_key_of(global_id: Array) -> Array:
     """The pid, with the virtual machine's id above it to keep equal pids apart."""
     process: Array = (global_id >> 24) & 0x7FFFFFFF
     return process
 
 
-def thread_of(global_id: Array) -> Array:
-    return thread_key(process_of(global_id), global_id & 0xFFFFFF)
+def thread_key_of(global_id: Array) -> Array:
+    return thread_key(process_key_of(global_id), global_id & 0xFFFFFF)

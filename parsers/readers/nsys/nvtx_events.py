@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from pyprof import markers
 from pyprof.parsers.dialects import Labeller
-from pyprof.parsers.raw.trace import OPEN, RawTrace
+from pyprof.parsers.raw.events import (
+    OPEN,
+    Ranges,
+)
+from pyprof.parsers.raw.threads import process_of
+from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.database import Database
+from pyprof.parsers.readers.nsys.batch_job import BatchJob
 from pyprof.parsers.readers.nsys.counters import split_counters
-from pyprof.parsers.readers.nsys.ids import thread_of
+from pyprof.parsers.readers.nsys.ids import thread_key_of
 from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import NONE, Array, Interner, Rows, combinations, concat, take
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Interner,
+    combinations,
+    constant,
+)
 
 TABLE = "NVTX_EVENTS"
 _RANGE_TYPES = (59, 60, 70, 71)
@@ -27,21 +39,20 @@ _SLACK_NS = 10**9
 
 @dataclass(frozen=True)
 class _Batch:
-    rows: Rows
+    # Their labels are still indices into ``messages``.
+    ranges: Ranges
     # For each distinct message: process, domain, event type, plain text, registered string's id.
     messages: list[tuple[int, int, int, bytes, int]]
 
 
 class NvtxEvents:
-    """``read`` runs on worker threads; ``add`` and ``finish`` run on the caller's."""
-
     def __init__(self, database: Database, strings: Mapping[int, str], raw: RawTrace) -> None:
         self._database = database
         self._strings = strings
         self._raw = raw
         self._messages: Interner[tuple[int, int, bool, str]] = Interner()
         self._domains: dict[tuple[int, int], str] = {}
-        self._late: list[Rows] = []
+        self._late: list[Ranges] = []
         self._latest_ordinary_end = 0
         details = database.select("ANALYSIS_DETAILS", "duration", "startTime")
         known = details and all(isinstance(value, int) for value in details[0])
@@ -49,7 +60,7 @@ class NvtxEvents:
         self._labeller = Labeller(raw.diagnostics)
         self._without_counters = lru_cache(2**16)(self._labeller.without_counters)
 
-    def queries(self) -> list[str]:
+    def jobs(self) -> list[BatchJob[_Batch]]:
         def column(*names: str, default: object = NONE) -> str:
             return self._database.column_or(TABLE, *names, default=default)
 
@@ -63,72 +74,73 @@ class NvtxEvents:
         }
         if any(text.startswith(markers.PREFIX) for text in self._strings.values()):
             columns["payload"] = column(*_PAYLOADS)
-        return self._database.queries(TABLE, columns)
+        return [BatchJob(q, self._read, self._add) for q in self._database.queries(TABLE, columns)]
 
-    def read(self, query: str) -> _Batch | None:
+    def _read(self, query: str) -> _Batch | None:
         batch = self._database.read(query, texts=("text",))
         if batch is None:
             return None
         text, texts, seq = split_counters(batch.pop("text"))
         column = {name: to_numpy(values) for name, values in batch.items()}
-        thread = thread_of(column["thread"])
+        thread = thread_key_of(column["thread"])
         event_type = column["type"] & 0xFF
-        message, distinct = combinations(thread >> 32, column["type"], text, column["string"])
-        rows = {
-            "start": column["start"],
-            "end": np.where(event_type == _MARK, column["start"], column["end"]),
-            "thread": thread,
-            "label": message,
-            "seq": np.where(seq == NONE, column.get("payload", NONE), seq),
-        }
+        message, distinct = combinations(process_of(thread), column["type"], text, column["string"])
+        ranges = Ranges(
+            start=column["start"],
+            end=np.where(event_type == _MARK, column["start"], column["end"]),
+            thread=thread,
+            label=message,
+            payload=np.where(seq == NONE, column.get("payload", NONE), seq),
+        )
         return _Batch(
-            rows,
+            ranges,
             [
                 (process, packed >> 8, packed & 0xFF, texts[code], string)
                 for process, packed, code, string in distinct
             ],
         )
 
-    def add(self, batch: _Batch) -> None:
-        rows = batch.rows
-        ids, numbers = np.full(len(batch.messages), NONE), np.full(len(batch.messages), NONE)
+    def _add(self, batch: _Batch) -> None:
+        ranges = batch.ranges
+        ids, seqs = np.full(len(batch.messages), NONE), np.full(len(batch.messages), NONE)
         for code, (process, domain, event_type, plain, string) in enumerate(batch.messages):
             text = plain.decode(errors="replace") or self._strings.get(string, "")
             if event_type == _DOMAIN_NAME:
                 self._domains[process, domain] = text
             elif event_type == _THREAD_NAME:
-                threads = rows["thread"][rows["label"] == code].tolist()
+                threads = ranges.thread[ranges.label == code].tolist()
                 self._raw.thread_names.update(dict.fromkeys(threads, text))
             elif event_type == _MARK or event_type in _RANGE_TYPES:
-                text, numbers[code] = self._without_counters(text)
+                text, seqs[code] = self._without_counters(text)
                 owner = process if domain else NONE  # only the default domain's id is universal
                 ids[code] = self._messages((owner, domain, event_type == _MARK, text))
-        seq = np.maximum(rows["seq"], numbers[rows["label"]])
-        rows = {**rows, "label": ids[rows["label"]], "seq": seq}
-        rows = take(rows, rows["label"] != NONE)
-        late = self._might_be_on_raw_clock(rows)
-        self._late.append(take(rows, late))
-        ordinary = take(rows, ~late)
-        closed = ordinary["end"][ordinary["end"] != OPEN]
+        ranges = replace(
+            ranges, label=ids[ranges.label], payload=np.maximum(ranges.payload, seqs[ranges.label])
+        )
+        ranges = ranges.take(ranges.label != NONE)
+        is_late = self._might_be_on_raw_clock(ranges)
+        self._late.append(ranges.take(is_late))
+        ordinary = ranges.take(~is_late)
+        closed = ordinary.end[ordinary.end != OPEN]
         self._latest_ordinary_end = int(closed.max(initial=self._latest_ordinary_end))
         self._raw.add_ranges(ordinary)
 
-    def _might_be_on_raw_clock(self, rows: Rows) -> Array:
+    def _might_be_on_raw_clock(self, ranges: Ranges) -> Array:
         """Some versions write the system clock's own reading for ranges that were left open."""
         limit = min(self._duration, OPEN) + _SLACK_NS
-        latest = np.where(rows["end"] == OPEN, rows["start"], rows["end"])
+        latest = np.where(ranges.end == OPEN, ranges.start, ranges.end)
         suspect: Array = (latest > limit) & (latest >= self._clock_start)
-        suspect &= rows["start"] - self._clock_start <= limit
+        suspect &= ranges.start - self._clock_start <= limit
         return suspect
 
     def finish(self, latest_cuda_ns: int) -> None:
-        if self._late:
-            late = concat(self._late)
+        """Add the ranges that had to wait until all events were seen, and make the labels."""
+        if late := Ranges.concat(self._late):
             # If other events pass the stated duration too, times were shifted or the file was grown.
             if max(latest_cuda_ns, self._latest_ordinary_end) <= self._duration + _SLACK_NS:
-                on_raw_clock = late["start"] > self._duration + _SLACK_NS
-                late["start"] = late["start"] - self._clock_start * on_raw_clock
-                late["end"] = np.full_like(late["end"], OPEN)
+                on_raw_clock = late.start > self._duration + _SLACK_NS
+                start = late.start - self._clock_start * on_raw_clock
+                late = replace(late, start=start, end=constant(OPEN))
             self._raw.add_ranges(late)
         self._raw.labels = self._labeller.label_all(
             (text, self._domains.get((process, domain), "?") if domain else "", instant)

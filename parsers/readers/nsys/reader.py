@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
 from pyprof.errors import InputError
+from pyprof.parsers.raw.events import (
+    integer_or_none,
+)
 from pyprof.parsers.raw.read_ahead import in_parallel
-from pyprof.parsers.raw.trace import Progress, RawTrace, integer_or_none
+from pyprof.parsers.raw.trace import Progress, RawTrace
 from pyprof.parsers.readers.database import Database, has_any_table, has_sqlite_signature
 from pyprof.parsers.readers.nsys.cuda_events import CudaEvents
 from pyprof.parsers.readers.nsys.hardware import read_devices
-from pyprof.parsers.readers.nsys.ids import PID_MASK, thread_of
+from pyprof.parsers.readers.nsys.ids import PID_MASK, thread_key_of
 from pyprof.parsers.readers.nsys.nvtx_events import NvtxEvents
 from pyprof.parsers.readers.nsys.program import export_report
 from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
@@ -60,14 +61,10 @@ def _read_tables(database: Database, raw: RawTrace, progress: Progress) -> None:
     }
     _read_descriptions(database, strings, raw)
     nvtx, cuda = NvtxEvents(database, strings, raw), CudaEvents(database, strings, raw)
-    jobs: list[tuple[Callable[[str], Any], str, Callable[[Any], None]]] = [
-        *((nvtx.read, query, nvtx.add) for query in nvtx.queries()),
-        *((cuda.read, query, add) for query, add in cuda.queries()),
-    ]
-    for index, batch in enumerate(in_parallel(lambda job: job[0](job[1]), jobs)):
-        if batch is not None:
-            jobs[index][2](batch)
-        progress("Reading", (index + 1) / len(jobs))
+    reads = [job.run for job in nvtx.jobs()] + [job.run for job in cuda.jobs()]
+    for done, add_batch in enumerate(in_parallel(lambda read: read(), reads), 1):
+        add_batch()
+        progress("Reading", done / len(reads))
     nvtx.finish(cuda.latest_ns)
 
 
@@ -85,7 +82,7 @@ def _read_descriptions(database: Database, strings: dict[int, str], raw: RawTrac
     raw.devices = read_devices(database)
     for thread, name in database.select("ThreadNames", "globalTid", "nameId"):
         if isinstance(thread, int) and name in strings:
-            raw.thread_names[int(thread_of(np.array([thread]))[0])] = strings[name]
+            raw.thread_names[int(thread_key_of(np.array([thread]))[0])] = strings[name]
     for severity, text in database.select("DIAGNOSTIC_EVENT", "severity", "text"):
         if severity in (_WARNING, _ERROR) and isinstance(text, str):
             summary = text.strip().partition("\n")[0].strip()[:300]

@@ -50,7 +50,7 @@ def read_entries(lines: Iterable[str], source: str) -> Iterator[Entry]:
         for fields in _dicts(lines, source)
     )
     for _, kernels in groupby(_numbered_by_call(entries), key=lambda pair: pair[0]):
-        yield from _priced([entry for _, entry in kernels])
+        yield from _with_costs([entry for _, entry in kernels])
 
 
 def _dicts(lines: Iterable[str], source: str) -> Iterator[dict[str, Any]]:
@@ -72,7 +72,9 @@ def _dicts(lines: Iterable[str], source: str) -> Iterator[dict[str, Any]]:
         yield {**{key: fields.get(key) for key in _SCALARS}, **lists}
 
 
-def _with_forward_context(fields: dict[str, Any], forward: dict[str, Any]) -> dict[str, Any]:
+def _with_forward_context(
+    fields: dict[str, Any], forward: dict[str, dict[str, Any]]
+) -> dict[str, Any]:
     """The original left a backward kernel's layer and line to be found by its sequence number."""
     names = (str(marker).partition(",")[0] for marker in fields["seqMarker"])
     if fields["dir"] != "bprop" and (fields["marker"] or not any(map(NODE_NAME.fullmatch, names))):
@@ -96,17 +98,19 @@ def _numbered_by_call(entries: Iterable[Entry]) -> Iterator[tuple[int, Entry]]:
         yield call, entry
 
 
-def _priced(kernels: list[Entry]) -> list[Entry]:
+def _with_costs(kernels: list[Entry]) -> list[Entry]:
     markers = kernels[0].fields["marker"]
-    params, price, is_stated = _read_marker(str(markers[-1])) if markers else (None, None, False)
-    if price is None:
+    params, amounts, is_stated = _read_marker(str(markers[-1])) if markers else (None, None, False)
+    if amounts is None:
         return [replace(entry, params=params) for entry in kernels]
     main = next(
         (entry for entry in kernels if entry.facts.category in MATRIX_CATEGORIES), kernels[0]
     )
-    helper = [amount and 0 for amount in price]
+    helper = [amount and 0 for amount in amounts]
     return [
-        Entry(entry.fields, entry.facts, params, *(price if is_stated or entry is main else helper))
+        Entry(
+            entry.fields, entry.facts, params, *(amounts if is_stated or entry is main else helper)
+        )
         for entry in kernels
     ]
 
@@ -118,8 +122,7 @@ def _read_marker(text: str) -> tuple[str | None, tuple[int | None, int | None] |
         marker = read_repr(text)
     except ValueError:
         marker = None
-    call = original.read_call(marker) if isinstance(marker, dict) else None
-    if call is None:
+    if not isinstance(marker, dict) or (call := original.read_call(marker)) is None:
         return None, None, False
     shapes = [f"T={tensor.shape}" for tensor in call.tensors()]
     dtypes = dict.fromkeys(tensor.dtype for tensor in call.tensors() if tensor.dtype)

@@ -1,24 +1,28 @@
-"""One module per operator family. Importing a module enters its formulas in the registry."""
+"""The cost formulas. Importing a module enters its formulas in the registry."""
 
-from pyprof.cost.formulas import (  # noqa: F401
+from pyprof.cost.formulas.arithmetic import (  # noqa: F401
     activation,
-    attention,
-    communication,
-    convolution,
-    copies,
     dropout,
-    einsum,
     elementwise,
-    embedding,
     foreach,
-    gemm,
-    indexing,
     loss,
     normalization,
     optimizer,
     pooling,
-    recurrent,
     reduction,
     softmax,
+)
+from pyprof.cost.formulas.matrix import (  # noqa: F401
+    attention,
+    convolution,
+    einsum,
+    gemm,
+    recurrent,
+)
+from pyprof.cost.formulas.movement import (  # noqa: F401
+    communication,
+    copies,
+    embedding,
+    indexing,
     views,
 )

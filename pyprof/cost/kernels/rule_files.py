@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pyprof.errors import InputError
 
@@ -58,7 +57,7 @@ def read_rules(path: Path, check_patterns: bool = True) -> list[Rule]:
     return rules
 
 
-def _read_document(path: Path) -> dict[str, Any]:
+def _read_document(path: Path) -> dict[str, object]:
     try:
         raw = path.read_bytes()
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -78,7 +77,7 @@ def _read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: the kernel rules are not valid TOML: {error}.", _HINT) from None
 
 
-def _to_rule(table: dict[str, Any], check_patterns: bool) -> Rule:
+def _to_rule(table: dict[str, object], check_patterns: bool) -> Rule:
     for key in table:
         if key not in ("name", "patterns", *_ANSWERS):
             raise ValueError(f"unknown key {key!r}")

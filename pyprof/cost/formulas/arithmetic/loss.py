@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyprof.cost.arguments import Arguments, python_or_aten
-from pyprof.cost.formulas import softmax
+from pyprof.cost.formulas.arithmetic import softmax
 from pyprof.cost.registry import Cost, backward, declare, formula
 from pyprof.cost.tensors import UNSIZED, Tensor, broadcast, gradients, require, traffic
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyprof.cost.arguments import Arguments, as_tensor
-from pyprof.cost.formulas.elementwise import FLOPS_PER_ELEMENT
+from pyprof.cost.formulas.arithmetic.elementwise import FLOPS_PER_ELEMENT
 from pyprof.cost.registry import Cost, formula
 from pyprof.cost.tensors import require, traffic
 from pyprof.markers import TensorList, TensorSpec

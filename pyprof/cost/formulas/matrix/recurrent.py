@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from pyprof.cost.arguments import Arguments, as_tensor
-from pyprof.cost.formulas.gemm import Product, linear_product
+from pyprof.cost.formulas.matrix.gemm import Product, linear_product
 from pyprof.cost.registry import Cost, backward, declare, formula
 from pyprof.cost.tensors import UNSIZED, Tensor, Unknown, gradients, require, traffic
 from pyprof.markers import Call, TensorList, TensorSpec

@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 
 from pyprof.cost.arguments import Arguments
-from pyprof.cost.formulas.gemm import Product
+from pyprof.cost.formulas.matrix.gemm import Product
 from pyprof.cost.registry import Cost, backward, declare, formula
 from pyprof.cost.tensors import UNSIZED, Shape, Tensor, require, traffic
 

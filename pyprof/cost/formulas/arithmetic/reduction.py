@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyprof.cost.arguments import Arguments
-from pyprof.cost.formulas.elementwise import elementwise, selection_node
+from pyprof.cost.formulas.arithmetic.elementwise import elementwise, selection_node
 from pyprof.cost.registry import FREE, Cost, backward, declare, formula
 from pyprof.cost.tensors import UNSIZED, Tensor, is_integral, traffic
 from pyprof.markers import Call, TensorSpec

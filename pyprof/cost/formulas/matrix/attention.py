@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, replace
 
 from pyprof.cost.arguments import Arguments, as_tensor
-from pyprof.cost.formulas.gemm import linear_product
+from pyprof.cost.formulas.matrix.gemm import linear_product
 from pyprof.cost.registry import Cost, backward, declare, formula
 from pyprof.cost.tensors import Tensor, broadcast, gradients, require, traffic
 from pyprof.markers import TensorSpec

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from pyprof.cost.arguments import Arguments, as_tensor
-from pyprof.cost.formulas.gemm import Product
+from pyprof.cost.formulas.matrix.gemm import Product
 from pyprof.cost.registry import Cost, backward, formula
 from pyprof.cost.tensors import Tensor, Unknown, promote, require, traffic
 

@@ -1,0 +1,117 @@
+"""Finding each process's steps: from its ranges, or failing those from its kernels' order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pyprof.errors import UsageError
+from pyprof.parsers.passes.kernel_pattern import find_pattern
+from pyprof.parsers.passes.processes import TraceOverview
+from pyprof.parsers.passes.step_markers import MarkedSteps, StepEvidence, is_named
+from pyprof.parsers.passes.steps import Steps, steps_of
+from pyprof.parsers.raw.events import (
+    OPEN,
+    Ranges,
+)
+from pyprof.parsers.raw.labels import Label, LabelKind, per_label
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.tables.rows import (
+    NONE,
+    Array,
+    Interner,
+)
+
+_STEP_KINDS = (
+    LabelKind.STEP_END,
+    LabelKind.STEP,
+    LabelKind.OPTIMIZER,
+    LabelKind.BACKWARD,
+    LabelKind.DATA,
+)
+
+
+def find_steps(
+    raw: RawTrace, overview: TraceOverview, step_range: str | None = None
+) -> dict[int, Steps]:
+    """Steps by process key, for the workers that have any."""
+    if step_range and not any(is_named(label, step_range) for label in raw.labels):
+        raise _no_such_range(raw, step_range)
+    evidence = _gather_evidence(raw, overview.end, step_range)
+    found = {}
+    for key, process in overview.processes.items():
+        if process.rank is None:
+            continue
+        own = evidence.take(evidence.process == key)
+        steps = MarkedSteps(own, raw.labels, process).find(step_range)
+        if not len(steps.start) and not step_range and process.devices:
+            pattern = find_pattern(raw, key, overview.autograd_threads)
+            # A short slice of inference through operator markers mostly repeats by layer.
+            if pattern and (pattern.has_backward or not process.has(LabelKind.OP)):
+                kind = "training" if pattern.has_backward else None
+                steps = steps_of(pattern.start, pattern.end, kind, "the pattern of kernels")
+        if len(steps.start):
+            found[key] = steps
+    return found
+
+
+def _no_such_range(raw: RawTrace, step_range: str) -> UsageError:
+    names = sorted({label.name[:40] for label in raw.labels if label.kind is LabelKind.USER})
+    return UsageError(
+        f"No range in {raw.source} is named {step_range!r}.",
+        f"Its ranges include: {', '.join(names[:12])}. `*` matches any text."
+        if names
+        else "It has no ranges of your own.",
+    )
+
+
+def _gather_evidence(raw: RawTrace, trace_end: int, step_range: str | None) -> StepEvidence:
+    model = _main_model(raw)
+
+    def is_evidence(label: Label) -> bool:
+        return (
+            label.kind in _STEP_KINDS
+            or (label.kind is LabelKind.MODULE and label.name == model)
+            or is_named(label, step_range)
+        )
+
+    wanted = per_label(raw.labels, is_evidence, bool)
+    ranges = raw.ranges.select(lambda block: wanted[block.label])
+    ranges = replace(ranges, end=np.minimum(ranges.end, trace_end))
+    ranges = ranges.take(np.lexsort((-ranges.end, ranges.start)))
+    return StepEvidence(
+        ranges.start, ranges.end, ranges.thread, ranges.label, _in_grad_mode(raw, ranges)
+    )
+
+
+def _in_grad_mode(raw: RawTrace, ranges: Ranges) -> Array:
+    """Which of these are module calls that hold an operator with a sequence number."""
+    kind = per_label(raw.labels, lambda label: label.kind, np.int8)
+    in_grad_mode = np.zeros(len(ranges), bool)
+    calls = np.flatnonzero(kind[ranges.label] == LabelKind.MODULE)
+    for block in raw.ranges.scan() if len(calls) else ():
+        ops = block.take((block.payload != NONE) & (kind[block.label] == LabelKind.OP))
+        for thread in np.unique(ranges.thread[calls]):
+            own = calls[ranges.thread[calls] == thread]
+            starts = np.sort(ops.start[ops.thread == thread])
+            first, last = (
+                np.searchsorted(starts, edge[own]) for edge in (ranges.start, ranges.end)
+            )
+            in_grad_mode[own] |= last > first
+    return in_grad_mode
+
+
+def _main_model(raw: RawTrace) -> str | None:
+    """The module that takes the most time, which is one that no other encloses."""
+    names: Interner[str] = Interner()
+    name = per_label(
+        raw.labels, lambda x: names(x.name) if x.kind is LabelKind.MODULE else NONE, int
+    )
+    if not names.values:
+        return None
+    total = np.zeros(len(names.values) + 1)
+    for ranges in raw.ranges.scan():
+        length = np.where(ranges.end == OPEN, 0, ranges.end - ranges.start)
+        total += np.bincount(name[ranges.label] + 1, length, len(total))
+    return names[int(total[1:].argmax())]

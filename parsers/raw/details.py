@@ -1,0 +1,58 @@
+"""What many events have in common, stored once: a kernel's name and grid, a copy's direction."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class KernelDetail:
+    name: str
+    grid: tuple[int, ...] | None = None
+    block: tuple[int, ...] | None = None
+    registers: int | None = None
+    shared_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class CopyDetail:
+    direction: str | None
+    pageable: bool | None
+
+
+@dataclass(frozen=True)
+class SyncDetail:
+    call: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class MemoryDetail:
+    # "cpu" or "cuda:0".
+    space: str
+    source: str
+    is_free: bool
+    holds: str | None = None
+    layer: str | None = None
+    name: str | None = None
+    model: int | None = None
+
+
+Detail = KernelDetail | CopyDetail | SyncDetail | MemoryDetail
+
+_WAITING_CALLS = {
+    "synchronize": r"cu(da)?(Device|Thread|Ctx|Stream|Event)Synchronize",
+    "copy": r"cu(da)?Memcpy(?!.*Async).*",
+    "allocation": r"cuda(Malloc|Free)(Host|Managed)?|cudaHost(Alloc|Register)"
+    r"|cuMem(Alloc|Free|Create|Release|Map|Unmap|HostAlloc)",
+}
+
+
+def waiting_call(name: str) -> SyncDetail | None:
+    """What kind of wait a CUDA call is, if it is one."""
+    call = re.sub(r"(_v\d+|_ptsz|_ptds)+$", "", name[:200])
+    for kind, pattern in _WAITING_CALLS.items():
+        if re.fullmatch(pattern, call):
+            return SyncDetail(call, kind)
+    return None

@@ -1,0 +1,68 @@
+"""Events that wait as tuples until there are enough of them to become columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyprof.parsers.raw.events import (
+    CudaCalls,
+    Ranges,
+    Work,
+    WorkKind,
+)
+from pyprof.parsers.raw.trace import RawTrace
+from pyprof.tables.rows import (
+    Array,
+    constant,
+)
+
+
+class PendingEvents:
+    """Plain tuples, since making a record for each event would slow the reading."""
+
+    def __init__(self) -> None:
+        # start, end, thread, label, payload, order of entry
+        self.ranges: list[tuple[int, int, int, int, int, int]] = []
+        # start, end, thread, correlation, wait
+        self.calls: list[tuple[int, int, int, int, int]] = []
+        # start, end, kind, device, stream, correlation, detail, size
+        self.work: list[tuple[int, int, int, int, int, int, int, int]] = []
+        # time, thread, address, detail, size
+        self.memory: list[tuple[int, int, int, int, int]] = []
+
+    def add_to(self, raw: RawTrace) -> None:
+        if self.ranges:
+            start, end, thread, label, payload, order = _columns(self.ranges)
+            ranges = Ranges(start, end, thread, label, payload)
+            # Where a coarse clock gives two the same times, the one entered first is outside.
+            raw.add_ranges(ranges.take(np.lexsort((order, start))))
+        if self.calls:
+            start, end, thread, correlation, wait = _columns(self.calls)
+            raw.add_calls(CudaCalls(start, end, thread, correlation), wait)
+        if self.work:
+            start, end, kind, device, stream, correlation, detail, size = _columns(self.work)
+            raw.add_work(
+                Work(
+                    start=start,
+                    end=end,
+                    kind=kind,
+                    device=device,
+                    stream=stream,
+                    correlation=correlation,
+                    detail=detail,
+                    size=size,
+                )
+            )
+        if self.memory:
+            time, thread, address, detail, size = _columns(self.memory)
+            kind = constant(WorkKind.MEMORY)
+            events = Work(
+                start=time, end=time, kind=kind, detail=detail, size=size, address=address
+            )
+            raw.add_cpu_events(thread, events)
+
+
+def _columns(rows: Sequence[tuple[int, ...]]) -> list[Array]:
+    return [column.copy() for column in np.array(rows, np.int64).T]

@@ -1,0 +1,54 @@
+"""The tables that describe a trace as a whole: processes, devices, steps and diagnostics."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import pyarrow as pa
+
+from pyprof.parsers.attribution.state import CrossPieceState
+from pyprof.parsers.raw.details import CopyDetail, KernelDetail, MemoryDetail, SyncDetail, waiting_call
+from pyprof.parsers.raw.devices import Device, device_from
+from pyprof.parsers.raw.events import ON_GPU, OPEN, CudaCalls, LaunchedWork, Ranges, ThreadSpans, Work, WorkKind, integer_or_none
+from pyprof.parsers.raw.threads import TID_MASK, process_of, thread_key, tid_of
+from pyprof.parsers.raw.trace import Progress, RawTrace
+from pyprof.tables import schema
+
+
+def small_tables(raw: RawTrace, state: CrossPieceState) -> Iterator[tuple[str, pa.Table]]:
+    """Their counts are whole only after the last piece."""
+    overview = state.overview
+    processes: list[dict[str, object]] = []
+    devices: list[dict[str, object]] = []
+    step_rows: list[dict[str, object]] = []
+    for key, process in overview.processes.items():
+        identity = {"rank": process.rank, "pid": raw.pid(key)}
+        processes.append(
+            {
+                **identity,
+                "rank_source": None if process.rank is None else overview.rank_source,
+                "op_count": state.op_counts[key],
+                "source": raw.source.name,
+                "format": raw.format,
+                "clock_offset_ns": raw.clock_offset_ns,
+                "start_ns": process.start,
+                "end_ns": process.end,
+                "params": json.dumps(process.attrs, sort_keys=True) if process.attrs else None,
+            }
+        )
+        devices += (
+            {**identity, "device": number, **asdict(raw.device(key, number))}
+            for number in sorted(process.devices)
+        )
+        if own := state.steps.get(key):
+            spans = zip(own.start.tolist(), own.end.tolist(), own.kinds, own.sources, strict=True)
+            step_rows += (
+                {**identity, "step": n, "start_ns": a, "end_ns": b, "kind": kind, "source": source}
+                for n, (a, b, kind, source) in enumerate(spans)
+            )
+    yield schema.PROCESSES.name, schema.from_records(schema.PROCESSES, processes)
+    yield schema.DEVICES.name, schema.from_records(schema.DEVICES, devices)
+    yield schema.STEPS.name, schema.from_records(schema.STEPS, step_rows)
+    yield schema.DIAGNOSTICS.name, raw.diagnostics.table()

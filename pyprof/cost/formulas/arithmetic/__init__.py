@@ -1,0 +1,1 @@
+"""Operators that do a few FLOPs for each element that they read."""

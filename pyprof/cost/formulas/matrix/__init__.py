@@ -1,0 +1,1 @@
+"""Operators whose time is matrix multiplication."""
