@@ -12,7 +12,7 @@ CUDA_TESTS_VENV := $(if $(HAS_DEVICE),$(CUDA_VENV),$(VENV))
 # It needs torchvision, which only the CUDA environment has.
 RESNET_TEST := tests/stacks/test_resnet.py
 
-.PHONY: demo test test-fast test-cuda bytecode lint nsys chromium docs bench bench-large
+.PHONY: demo test test-fast test-cuda record-fixtures bytecode lint nsys chromium docs bench bench-large
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -62,6 +62,9 @@ test-fast: $(VENV)/.installed nsys bytecode
 
 test-cuda: $(CUDA_TESTS_VENV)/.installed nsys bytecode
 	$(CUDA_TESTS_VENV)/bin/python -m pytest tests/cuda $(RESNET_TEST)
+
+record-fixtures: $(CUDA_TESTS_VENV)/.installed nsys
+	$(CUDA_TESTS_VENV)/bin/python -m tests.cuda.record_fixtures $(if $(FOLDER),--folder "$(FOLDER)")
 
 bench: $(VENV)/.installed nsys chromium
 	PYPROF_NSYS="$(NSYS)" $(BIN)/python -m benchmarks.overhead
