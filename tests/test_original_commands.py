@@ -6,7 +6,7 @@ import io
 import pandas as pd
 import pytest
 
-from tests.support.commands import run, succeed
+from tests.support.commands import answer, call, succeed
 
 EXACT = ["Sil(ns)", "Device", "Stream", "Grid", "Block"]
 HEADERS = (
@@ -16,7 +16,7 @@ HEADERS = (
 
 
 def prof(*arguments, **options):
-    done = succeed("python", "-m", "pyprof.prof", "--csv", "-c", "all", *arguments, **options)
+    done = answer("pyprof.prof", "--csv", "-c", "all", *arguments, **options)
     return pd.read_csv(io.StringIO(done.stdout), na_values=["na"])
 
 
@@ -26,7 +26,7 @@ def original(traces):
 
 
 def test_all_160_kernels_agree_with_the_original(traces, original):
-    printed = succeed("python", "-m", "pyprof.parse", traces / "v100-nvprof-pyprof-lm.sql").stdout
+    printed = answer("pyprof.parse", traces / "v100-nvprof-pyprof-lm.sql").stdout
     theirs = (traces / "v100-nvprof-pyprof-lm.dict").read_text().splitlines()
     for ours_line, their_line in zip(printed.splitlines(), theirs, strict=True):
         ours, their = ast.literal_eval(ours_line), ast.literal_eval(their_line)
@@ -64,11 +64,11 @@ def test_default_columns_width_and_layers(export):
     ]
     (row,) = prof(input=printed).itertuples()
     assert (row.Layer, row.SeqId, row.FLOPs, row.TC) == ("net.a:fc", 3, 60, 0)
-    aligned = succeed("python", "-m", "pyprof.prof", "-w", "120", input=printed).stdout
+    aligned = answer("pyprof.prof", "-w", "120", input=printed).stdout
     assert len(set(map(len, aligned.splitlines()))) == 1
 
 
 def test_a_line_of_code_is_refused(tmp_path):
-    done = run("python", "-m", "pyprof.prof", input="open('ran', 'w')\n", cwd=tmp_path)
+    done = call("pyprof.prof", input="open('ran', 'w')\n", cwd=tmp_path)
     assert "Cannot read line 1" in done.stderr
     assert not list(tmp_path.iterdir())

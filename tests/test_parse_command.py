@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.commands import BIN, run, succeed
+from tests.support.commands import BIN, answer, call, run, succeed
 from tests.support.environment import record
 
 
@@ -29,21 +29,21 @@ def test_parquet_and_csv_hold_the_same(trace, tmp_path):
     assert "75.0% to operators" in done.stderr
     assert pq.read_schema(tmp_path / "k.parquet").metadata[b"pyprof.schema_version"] == b"1"
     stored = pd.read_parquet(tmp_path / "k.parquet")
-    printed = pd.read_csv(io.StringIO(succeed("pyprof", "parse", trace, "-o", "-").stdout))
+    printed = pd.read_csv(io.StringIO(answer("pyprof", "parse", trace, "-o", "-").stdout))
     assert list(stored.columns) == list(printed.columns)
     assert list(stored.duration_ns) == list(printed.duration_ns) == [75, 25]
     assert list(pd.read_csv(tmp_path / "o.csv").flops) == [60]
 
 
 def test_without_an_output_it_prints_the_top_kernels(trace):
-    lines = succeed("pyprof-parse", trace).stdout.splitlines()
+    lines = answer("pyprof-parse", trace).stdout.splitlines()
     assert lines[1].split()[:6] == ["75", "ns", "75.0%", "1", "ampere_sgemm_128x64_nn", "mm"]
 
 
 def test_operators_without_gpu_work_are_a_valid_trace(export, tmp_path):
     export.range(0, 50, "aten::relu, op_id = 1")
     kernels, ops = tmp_path / "k.parquet", tmp_path / "o.parquet"
-    done = succeed("pyprof-parse", export.save(), "-o", kernels, "--ops", ops)
+    done = answer("pyprof-parse", export.save(), "-o", kernels, "--ops", ops)
     assert "no GPU work" in done.stderr
     assert (len(pd.read_parquet(kernels)), list(pd.read_parquet(ops).op)) == (0, ["relu"])
 
@@ -87,7 +87,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(trace, tmp_path, message):
     BAD_INPUTS[message](bad, trace.read_bytes())
     output.write_text("earlier result")
     before = sorted(tmp_path.iterdir())
-    done = run("pyprof-parse", bad, "-o", output)
+    done = call("pyprof-parse", bad, "-o", output)
     assert done.returncode in (3, 4)
     assert message in done.stderr
     assert "Traceback" not in done.stderr
@@ -99,23 +99,31 @@ def test_bad_input_gets_one_message_and_loses_nothing(trace, tmp_path, message):
     ("output", "message"), [("k.xlsx", ".parquet or .csv"), ("no/such/k.csv", "Cannot write")]
 )
 def test_a_bad_output_is_refused(trace, tmp_path, output, message):
-    done = run("pyprof-parse", trace, "-o", tmp_path / output)
+    done = call("pyprof-parse", trace, "-o", tmp_path / output)
     assert done.returncode
     assert message in done.stderr
 
 
+@pytest.mark.parametrize("command", [["pyprof-parse"], ["pyprof", "summary"]], ids=" ".join)
+def test_the_installed_programs_turn_an_error_into_a_message(tmp_path, command):
+    done = run(*command, tmp_path / "absent.sqlite")
+    assert (done.returncode, done.stdout) == (3, "")
+    assert done.stderr.startswith("error: Not found")
+
+
+@pytest.mark.slow
 def test_a_report_is_exported_with_the_users_nsys(nsys, tmp_path):
     script = tmp_path / "job.py"
     script.write_text("import nvtx\nwith nvtx.annotate('aten::relu, op_id = 1'): pass\n")
     record(script, tmp_path / "r")[0].unlink()
     report = (tmp_path / "r.nsys-rep").rename(tmp_path / "100%p done.bin")
-    assert "relu" in succeed("pyprof-parse", report, env={"PYPROF_NSYS": str(nsys)}).stdout
+    assert "relu" in answer("pyprof-parse", report, env={"PYPROF_NSYS": str(nsys)}).stdout
     assert not list(tmp_path.glob("*.sqlite"))
 
-    missing = run("pyprof-parse", report, env={"PYPROF_NSYS": "/no/such/nsys"})
+    missing = call("pyprof-parse", report, env={"PYPROF_NSYS": "/no/such/nsys"})
     assert "nsys was not found" in missing.stderr
     report.write_bytes(report.read_bytes()[:300])
-    unreadable = run("pyprof-parse", report, env={"PYPROF_NSYS": str(nsys)})
+    unreadable = call("pyprof-parse", report, env={"PYPROF_NSYS": str(nsys)})
     assert "newer than this nsys" in unreadable.stderr
     assert "where it was recorded" in unreadable.stderr
 

@@ -41,13 +41,17 @@ CONVNET = {
     (2, 5, 7): ("fc", "fc", "linear", [2, 5]),
 }
 MODELS = {"transformer": ("Transformer", TRANSFORMER), "convnet": ("ConvNet", CONVNET)}
+VARIANTS = [
+    *(("transformer", variant) for variant in ("autocast", "thread")),
+    *(("convnet", variant) for variant in ("plain", "autocast")),
+]
 
 
 @pytest.fixture(
     scope="module",
     params=[
-        *(("transformer", variant) for variant in ("plain", "autocast", "thread")),
-        *(("convnet", variant) for variant in ("plain", "autocast")),
+        ("transformer", "plain"),
+        *(pytest.param(job, marks=pytest.mark.slow) for job in VARIANTS),
     ],
     ids="-".join,
 )

@@ -10,7 +10,7 @@ import pytest
 
 from pyprof.analysis.data_parallel import bucket_ends, data_parallel
 from pyprof.live.child import energy
-from tests.support.commands import run, succeed
+from tests.support.commands import answer, call, succeed
 from tests.support.environment import ROOT
 
 HERE = Path(__file__).parent
@@ -32,8 +32,16 @@ def deepview_iteration_provider(model):
 """
 
 
-def reference(entry, batch_size):
-    return json.loads(succeed("python", HERE / "reference.py", entry, batch_size).stdout)
+@cache
+def reference(name):
+    """torch's own counts by batch size, all from one process."""
+    entry, batch_size = ENTRIES[name]
+    sizes = [batch_size, 8 * batch_size]
+    return dict(zip(sizes, measured_by_torch(entry, *sizes), strict=True))
+
+
+def measured_by_torch(entry, *batch_sizes):
+    return json.loads(succeed("python", HERE / "reference.py", entry, *batch_sizes).stdout)
 
 
 def tiny(tmp_path, fault="pass"):
@@ -42,10 +50,11 @@ def tiny(tmp_path, fault="pass"):
 
 
 @pytest.mark.parametrize("name", ENTRIES)
+@pytest.mark.slow
 def test_memory(name, tmp_path):
     entry, batch_size = ENTRIES[name]
-    done = succeed("pyprof", "memory", entry.name, "-o", tmp_path / "m.sqlite", cwd=entry.parent)
-    expected, db = reference(entry, batch_size), sqlite3.connect(tmp_path / "m.sqlite")
+    done = answer("pyprof", "memory", entry.name, "-o", tmp_path / "m.sqlite", cwd=entry.parent)
+    expected, db = reference(name)[batch_size], sqlite3.connect(tmp_path / "m.sqlite")
     weights = db.execute("select name, size_bytes, grad_size_bytes from weight_entries")
     assert {name: sizes for name, *sizes in weights} == expected["weights"]
     ((kept,),) = db.execute("select sum(size_bytes) from activation_entries")
@@ -59,8 +68,9 @@ def test_memory(name, tmp_path):
     assert "blocks" in done.stdout
 
 
+@pytest.mark.slow
 def test_time(tmp_path):
-    done = succeed("pyprof", "time", "resnet_entry.py", "-o", tmp_path / "t.sqlite", cwd=HERE)
+    done = answer("pyprof", "time", "resnet_entry.py", "-o", tmp_path / "t.sqlite", cwd=HERE)
     db = sqlite3.connect(tmp_path / "t.sqlite")
     assert db.execute("pragma user_version").fetchone() == (1,)
     entries = db.execute("select operation_name, forward_ms, backward_ms from run_time_entries")
@@ -79,7 +89,7 @@ def test_time(tmp_path):
     ]
     assert "remainder" in done.stdout
 
-    again = run("pyprof", "time", "resnet_entry.py", "-o", tmp_path / "t.sqlite", cwd=HERE)
+    again = call("pyprof", "time", "resnet_entry.py", "-o", tmp_path / "t.sqlite", cwd=HERE)
     assert (again.returncode, "exists already" in again.stderr) == (6, True)
 
 
@@ -88,32 +98,65 @@ def analysed(tmp_path_factory):
     @cache
     def analyse(name, *flags):
         entry, output = ENTRIES[name][0], tmp_path_factory.mktemp(name) / "a.json"
-        succeed("pyprof", "analysis", entry.name, *flags, "-o", output, cwd=entry.parent)
+        answer("pyprof", "analysis", entry.name, *flags, "-o", output, cwd=entry.parent)
         return json.loads(output.read_text())
 
     return lambda name: analyse(name, *FLAGS[name])
 
 
 FLAGS = {
-    "resnet": ("--all", "--include-ddp", "--memory-gib", "1"),
+    "resnet": ("--all", "--include-ddp", "--memory-gib", "0.125"),
     "gpt": ("--measure-throughput", "--exclude-source"),
 }
 
 
 @pytest.mark.parametrize("name", ENTRIES)
+@pytest.mark.slow
 def test_peak_memory_at_twice_the_largest_probe(analysed, name):
     throughput = analysed(name)["analysisState"]["throughput"]
     size = 2 * max(probe["batchSize"] for probe in throughput["probes"])
     line = throughput["peakUsageBytes"]
-    measured = reference(ENTRIES[name][0], size)["peak"]
+    measured = reference(name)[size]["peak"]
     assert line["slope"] * size + line["bias"] == pytest.approx(measured, rel=0.05)
 
 
+@pytest.mark.slow
+def test_the_largest_batch_just_fills_the_memory(analysed):
+    largest = analysed("resnet")["analysisState"]["throughput"]["largestBatchSize"]
+    (measured,) = measured_by_torch(ENTRIES["resnet"][0], largest)
+    assert measured["peak"] == pytest.approx(2**30 / 8, rel=0.02)
+
+
+@pytest.mark.parametrize("has_sensor", [True, False])
+@pytest.mark.slow
+def test_energy_is_what_a_step_adds_to_the_counter(tmp_path, has_sensor):
+    zone = tmp_path / "powercap/intel-rapl:0"
+    zone.mkdir(parents=True)
+    for file, text in {"name": "package-0", "max_energy_range_uj": 10**15, "energy_uj": 0}.items():
+        (zone / file).write_text(str(text))
+    where = tiny(tmp_path, "COUNTER.write_text(str(int(COUNTER.read_text()) + 2_500_000))")
+    with (tmp_path / "entry.py").open("a") as entry:
+        entry.write(f"""
+import functools, pathlib, {energy.__name__} as energy
+COUNTER = pathlib.Path("powercap/intel-rapl:0/energy_uj")
+powercap = pathlib.Path({"powercap" if has_sensor else "absent"!r})
+energy.rapl_counters = functools.partial(energy.rapl_counters, powercap)
+""")
+    answer("pyprof", "analysis", "entry.py", "--energy-compute", "-o", "a.json", **where)
+    found = json.loads((tmp_path / "a.json").read_text())["analysisState"]["energy"]
+    if has_sensor:
+        assert found["totalConsumption"] == pytest.approx(2.5)
+        assert [part["componentType"] for part in found["components"]] == ["ENERGY_CPU_DRAM"]
+    else:
+        assert "no RAPL counters" in found["analysisError"]["errorMessage"]
+
+
+@pytest.mark.slow
 def test_the_shape_of_the_json(analysed):
     whole = analysed("resnet")
     state, (source,) = whole["analysisState"], whole["encodedFiles"]
     assert base64.b64decode(source["content"]) == (HERE / source["name"]).read_bytes()
-    breakdown, throughput = state["breakdown"], state["throughput"]
+    breakdown = state["breakdown"]
     for tree in (breakdown["operationTree"], breakdown["weightTree"]):
         assert sum(node["numChildren"] for node in tree) == len(tree) - 1
     step = breakdown["operationTree"][0]["operation"]
@@ -127,15 +170,10 @@ def test_the_shape_of_the_json(analysed):
     assert sum(parts) == pytest.approx(breakdown["iterationRunTimeMs"])
     leaves = [node["operation"] for node in breakdown["operationTree"] if not node["numChildren"]]
     assert sum(int(leaf["sizeBytes"]) for leaf in leaves) == int(step["sizeBytes"])
-    line = throughput["peakUsageBytes"]
-    assert throughput["largestBatchSize"] == pytest.approx(
-        (2**30 - line["bias"]) / line["slope"], rel=0.02
-    )
     assert {prediction["kind"] for prediction in state["habitat"]["predictions"]} == {
         "roofline bound"
     }
     assert state["utilization"]["rootNode"]["children"][0]["name"] == "ResNet"
-    assert "analysisError" in state["energy"] or state["energy"]["totalConsumption"] > 0
     assert sum(state["ddp"]["bucketSizes"]) * 2**20 == int(
         breakdown["weightTree"][0]["weight"]["gradSizeBytes"]
     )
@@ -145,7 +183,7 @@ def test_the_shape_of_the_json(analysed):
 
 
 def test_views_and_tied_weights_count_once(tmp_path):
-    succeed("pyprof", "memory", "entry.py", "-o", "m.sqlite", "--log-file", "log", **tiny(tmp_path))
+    answer("pyprof", "memory", "entry.py", "-o", "m.sqlite", "--log-file", "log", **tiny(tmp_path))
     db = sqlite3.connect(tmp_path / "m.sqlite")
     assert db.execute("select sum(size_bytes) from weight_entries").fetchone() == (64 * 64 * 4,)
     assert "measuring memory" in (tmp_path / "log").read_text()
@@ -154,9 +192,10 @@ def test_views_and_tied_weights_count_once(tmp_path):
 @pytest.mark.parametrize(
     "failure", ["torch.empty(2**60, dtype=torch.uint8)", "import os; os.kill(os.getpid(), 9)"]
 )
+@pytest.mark.slow
 def test_running_out_of_memory_while_probing(tmp_path, failure):
     where = tiny(tmp_path, f"if len(x) > 24: {failure}")
-    succeed("pyprof", "analysis", "entry.py", "--measure-throughput", "-o", "a.json", **where)
+    answer("pyprof", "analysis", "entry.py", "--measure-throughput", "-o", "a.json", **where)
     throughput = json.loads((tmp_path / "a.json").read_text())["analysisState"]["throughput"]
     assert [probe["batchSize"] for probe in throughput["probes"]] == [8, 16, 24]
     assert (throughput["outOfMemoryBatchSizes"], throughput["largestBatchSize"]) == ([32], 31)
@@ -166,8 +205,9 @@ def test_running_out_of_memory_while_probing(tmp_path, failure):
     ("fault", "message"),
     [("x @ x", "entry.py:12: RuntimeError: mat1 and mat2"), ("def", "entry.py:12: SyntaxError")],
 )
+@pytest.mark.slow
 def test_an_error_names_the_users_line(tmp_path, fault, message):
-    done = run("pyprof", "time", "entry.py", "-o", "t.sqlite", **tiny(tmp_path, fault))
+    done = call("pyprof", "time", "entry.py", "-o", "t.sqlite", **tiny(tmp_path, fault))
     assert (done.returncode, message in done.stderr) == (1, True)
     assert "pyprof/" not in done.stderr
     assert not (tmp_path / "t.sqlite").exists()
@@ -215,7 +255,7 @@ def test_energy_from_rapl_counters_that_wrap(tmp_path):
 @pytest.mark.gpu
 def test_on_a_gpu_memory_is_the_allocators_and_energy_is_measured(tmp_path):
     entry = ENTRIES["gpt"][0]
-    succeed("pyprof", "analysis", entry.name, "-o", tmp_path / "a.json", cwd=entry.parent)
+    answer("pyprof", "analysis", entry.name, "-o", tmp_path / "a.json", cwd=entry.parent)
     state = json.loads((tmp_path / "a.json").read_text())["analysisState"]
     code = """
 import torch, entry_point as e

@@ -12,6 +12,8 @@ from tests.models.test_entry_points import TINY
 from tests.support.browser import chromium, opened
 from tests.support.commands import BIN
 
+pytestmark = pytest.mark.slow
+
 MODEL = "import torch\ndef activation(x):\n    return x.{}()\n"
 PATIENT = {"timeout": 180_000}
 

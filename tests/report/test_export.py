@@ -7,13 +7,12 @@ from decimal import Decimal
 
 import pytest
 
-from tests.analysis.test_on_real_traces import ask
-from tests.support.commands import run
+from tests.support.commands import answer, call
 from tests.test_real_traces import KERNELS, load
 
 
 def exported(trace, tmp_path):
-    ask("export", trace, "-o", tmp_path / "out.json.gz")
+    answer("pyprof", "export", trace, "-o", tmp_path / "out.json.gz")
     with gzip.open(tmp_path / "out.json.gz") as file:
         events = json.load(file, parse_float=Decimal)["traceEvents"]
     by_kind = defaultdict(list)
@@ -61,7 +60,7 @@ def test_labels_and_arrows(export, tmp_path):
 def test_a_mistyped_output_does_not_replace_a_script(export, tmp_path, command):
     export.launch(10)
     (tmp_path / "train.py").write_text("pass")
-    assert run("pyprof", command, export.save(), "-o", tmp_path / "train.py").returncode == 2
+    assert call("pyprof", command, export.save(), "-o", tmp_path / "train.py").returncode == 2
     assert (tmp_path / "train.py").read_text() == "pass"
 
 
@@ -69,6 +68,6 @@ def test_an_export_is_not_taken_for_a_trace(export, tmp_path):
     export.launch(0)
     export.load()
     exported(export.path, tmp_path)
-    done = run("pyprof", "summary", tmp_path / "out.json.gz")
+    done = call("pyprof", "summary", tmp_path / "out.json.gz")
     assert done.returncode != 0
     assert "is a timeline from `pyprof export`" in done.stderr

@@ -8,9 +8,8 @@ from playwright.sync_api import expect
 
 import pyprof
 from pyprof.frames import Frame
-from tests.analysis.test_on_real_traces import ask
 from tests.support.browser import chromium, opened
-from tests.support.commands import succeed
+from tests.support.commands import answer
 from tests.support.environment import ROOT
 
 VIEWS = "overview layers operators kernels roofline timeline input memory source ranks diff"
@@ -27,8 +26,12 @@ def browser():
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     options = ["--recorder", "embedded", "--memory", "--skip", "2", "--steps", "3", "-o", folder]
-    succeed("pyprof", "run", *options, "examples/train_gpt.py", cwd=ROOT)
+    answer("pyprof", "run", *options, "examples/train_gpt.py", cwd=ROOT)
     return folder
+
+
+def ask(*arguments):
+    return answer("pyprof", *arguments).stdout
 
 
 def report_of(tmp_path, *arguments):
@@ -65,11 +68,13 @@ def cells(page, selector="main table"):
         ("a5000-cuda-graph-mamba.sqlite", "layers operators roofline memory source ranks"),
     ],
 )
+@pytest.mark.slow
 def test_every_view_of_a_gpu_trace(browser, traces, tmp_path, file, lacking):
     with opened(browser, report_of(tmp_path, traces / file, "--baseline", traces / file)) as page:
         assert filled_views(page) == set(VIEWS.split()) - set(lacking.split())
 
 
+@pytest.mark.slow
 def test_every_view_of_the_cpu_demo_in_the_dark(browser, demo):
     with opened(browser, (demo / "report.html").as_uri(), color_scheme="dark") as page:
         assert filled_views(page) == set(VIEWS.split()) - {"kernels", "ranks", "diff"}
@@ -78,6 +83,7 @@ def test_every_view_of_the_cpu_demo_in_the_dark(browser, demo):
         expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
 
 
+@pytest.mark.slow
 def test_the_figures_are_the_commands(browser, traces, tmp_path):
     trace = traces / MODULES
     printed = [
@@ -93,6 +99,7 @@ def test_the_figures_are_the_commands(browser, traces, tmp_path):
         assert [row[2:4] for row in cells(page)[:20]] == [row[1:3] for row in printed[3:23]]
 
 
+@pytest.mark.slow
 def test_tables_sort_and_search_and_tabs_take_the_keyboard(browser, traces, tmp_path):
     with opened(browser, report_of(tmp_path, traces / MODULES)) as page:
         page.focus("#tab-overview")
@@ -116,6 +123,7 @@ def layered(export, file, layer="Net.fc", kernel="ampere_sgemm_128x64_nn", op="l
     return export.save()
 
 
+@pytest.mark.slow
 def test_from_layer_to_operator_to_kernel_to_line(browser, export, tmp_path):
     (tmp_path / "net.py").write_text("def forward(x):\n    return fc(x)\n")
     address = report_of(tmp_path, layered(export, tmp_path / "net.py"), "--root", tmp_path)
@@ -129,6 +137,7 @@ def test_from_layer_to_operator_to_kernel_to_line(browser, export, tmp_path):
         assert chosen == ["9.00 us", "3.00 us", "6.00 us", "2", "    return fc(x)"]
 
 
+@pytest.mark.slow
 def test_the_timeline_pans_zooms_and_links_a_kernel(browser, export, tmp_path):
     with opened(browser, report_of(tmp_path, layered(export, "net.py"))) as page:
         page.click("#tab-timeline")
@@ -146,6 +155,7 @@ def test_the_timeline_pans_zooms_and_links_a_kernel(browser, export, tmp_path):
         expect(page.locator("dl")).to_contain_text("Forward partnerlinear")
 
 
+@pytest.mark.slow
 def test_markup_in_a_trace_is_plain_text(browser, export, tmp_path):
     markup = "</script><img src=x onerror=alert(1)><a href='//x'>b</a><!--"
     export.range(0, 30_000, markup)
@@ -176,6 +186,7 @@ def test_source_is_read_only_under_the_root(export, tmp_path, case):
     assert ("SECRET_OF_THE_USER" in (tmp_path / "report.html").read_text()) == (case == "inside")
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_the_overview(demo):
     trace = pyprof.load(demo)
     assert trace.summary().attrs["verdict"] in trace._repr_html_()

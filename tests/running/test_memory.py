@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pyprof
-from tests.support.commands import succeed
+from tests.support.commands import answer
 from tests.support.environment import record
 from tests.support.exports import global_id
 
@@ -22,13 +22,14 @@ output = model(torch.ones(1024, 512))
 
 
 @pytest.mark.parametrize("recorder", ["nsys", "embedded"])
+@pytest.mark.slow
 def test_what_is_live_at_the_peak(tmp_path, recorder):
     (tmp_path / "job.py").write_text(PROGRAM)
     if recorder == "nsys":
         trace, _ = record(tmp_path / "job.py", tmp_path / "report")
     else:
         options = ["--recorder", "embedded", "-o", trace := tmp_path / "out"]
-        succeed("pyprof", "run", *options, tmp_path / "job.py")
+        answer("pyprof", "run", *options, tmp_path / "job.py")
     live = pyprof.load(trace).memory_at_peak()
     assert {
         (row.layer, row.kind): row.bytes / MIB for row in live.itertuples() if row.bytes > 9999

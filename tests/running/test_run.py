@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pyprof
-from tests.support.commands import BIN, run, succeed
+from tests.support.commands import BIN, answer, call, run
 from tests.support.environment import ROOT, require_nsys
 
 TRAINING = """
@@ -29,9 +29,9 @@ def env(request):
     return {"PYPROF_NSYS": str(require_nsys()) if request.param == "nsys" else "/no/nsys"}
 
 
-def profile(tmp_path, env, code, *options, arguments=()):
+def profile(tmp_path, env, code, *options, arguments=(), how=call):
     (tmp_path / "job.py").write_text(code)
-    return run("pyprof", "run", "-o", "out", *options, "job.py", *arguments, env=env, cwd=tmp_path)
+    return how("pyprof", "run", "-o", "out", *options, "job.py", *arguments, env=env, cwd=tmp_path)
 
 
 def linear_calls(folder):
@@ -40,9 +40,10 @@ def linear_calls(folder):
     return [(call.step, int(call.input_shapes[2:].split(",")[0])) for call in calls.itertuples()]
 
 
+@pytest.mark.slow
 def test_an_unchanged_script_keeps_its_arguments_output_and_exit_code(tmp_path, env):
     code = TRAINING + "train(2); print(sys.argv[1:], __name__); sys.exit(7)"
-    done = profile(tmp_path, env, code, arguments=["--steps", "x y", "-m"])
+    done = profile(tmp_path, env, code, arguments=["--steps", "x y", "-m"], how=run)
     assert done.returncode == 7, done.stderr
     assert done.stdout.startswith("['--steps', 'x y', '-m'] __main__\n")
     assert "Sequential" in done.stdout
@@ -51,6 +52,7 @@ def test_an_unchanged_script_keeps_its_arguments_output_and_exit_code(tmp_path, 
     assert linear_calls(tmp_path / "out") == [(0, 1), (1, 2)]
 
 
+@pytest.mark.slow
 def test_a_window_in_a_script_that_forks_workers_and_raises(tmp_path, env):
     loading = "list(torch.utils.data.DataLoader(range(4), num_workers=1))\n"
     code = TRAINING + loading + "train(9); raise KeyError('late')"
@@ -61,6 +63,7 @@ def test_a_window_in_a_script_that_forks_workers_and_raises(tmp_path, env):
     assert set(pyprof.load(tmp_path / "out").ops.layer.dropna()) == {"Sequential.0"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_script_and_the_report_still_comes(tmp_path, env):
     (tmp_path / "job.py").write_text(
         TRAINING + "train(2); print('ready', flush=True); time.sleep(99)"
@@ -82,6 +85,7 @@ def test_ctrl_c_reaches_the_script_and_the_report_still_comes(tmp_path, env):
     assert linear_calls(tmp_path / "out") == [(0, 1), (1, 2)]
 
 
+@pytest.mark.slow
 def test_a_module_whose_children_are_spawned(tmp_path, env):
     (tmp_path / "job.py").write_text(
         TRAINING
@@ -92,7 +96,7 @@ if __name__ == "__main__":
     torch.multiprocessing.spawn(child, nprocs=2)
 """
     )
-    succeed("pyprof", "run", "-o", "out", "-m", "job", env=env, cwd=tmp_path)
+    answer("pyprof", "run", "-o", "out", "-m", "job", env=env, cwd=tmp_path)
     calls = pyprof.load(tmp_path / "out").ops.query("op == 'linear'")
     assert sorted(calls.groupby("rank").size()) == [1, 2]
 
@@ -112,6 +116,7 @@ torch.ones(2).sum()
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_a_script_with_its_own_profiler_is_warned_and_unharmed(tmp_path, env):
     code = """
 train(1)
@@ -124,6 +129,7 @@ assert any(event.name == "aten::addmm" for event in own.events())
     assert "Turn the program's profiler off" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_window_that_never_opens_says_so(tmp_path, env):
     done = profile(tmp_path, env, TRAINING + "train(2)", "--skip", "5")
     assert done.returncode == 4
@@ -131,20 +137,22 @@ def test_a_window_that_never_opens_says_so(tmp_path, env):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_extra_flags_replace_ours(nsys, tmp_path):
     env = {"PYPROF_NSYS": str(nsys)}
-    done = profile(tmp_path, env, TRAINING + "train(1)", "--nsys-flags", "-t nvtx")
+    done = profile(tmp_path, env, "import torch; torch.ones(1)", "--nsys-flags", "-t nvtx")
     assert done.returncode == 0, done.stderr
     assert " -t nvtx " in done.stderr
     assert "--trace=" not in done.stderr
 
 
+@pytest.mark.slow
 def test_both_recorders_give_the_same_operators(nsys, tmp_path):
     tables = []
     for recorder in ("nsys", "embedded"):
         options = ["--recorder", recorder, "--skip", "1", "--steps", "2", "-o", tmp_path / recorder]
         script = ROOT / "examples/train_gpt.py"
-        succeed("pyprof", "run", *options, script, env={"PYPROF_NSYS": str(nsys)})
+        answer("pyprof", "run", *options, script, env={"PYPROF_NSYS": str(nsys)})
         ops = pyprof.load(tmp_path / recorder).ops
         tables.append(ops.drop(columns=["pid", "tid", "start_ns", "end_ns", "cpu_self_ns"]))
     assert "GPT.blocks.2.mlp.0" in set(tables[0].layer)
@@ -152,9 +160,9 @@ def test_both_recorders_give_the_same_operators(nsys, tmp_path):
 
 
 def test_doctor(nsys):
-    healthy = succeed("pyprof", "doctor", env={"PYPROF_NSYS": str(nsys)}).stdout
+    healthy = answer("pyprof", "doctor", env={"PYPROF_NSYS": str(nsys)}).stdout
     assert torch.__version__ in healthy
     assert "nsys   20" in healthy
-    lacking = succeed("pyprof", "doctor", env={"PYPROF_NSYS": "/no/nsys"}).stdout
+    lacking = answer("pyprof", "doctor", env={"PYPROF_NSYS": "/no/nsys"}).stdout
     assert "nsys   not found" in lacking
     assert "To get: Install Nsight Systems" in lacking

@@ -50,6 +50,7 @@ def test_optimizers_that_take_turns_count_as_one_step(tmp_path):
     assert batch_sizes(tmp_path / "t.json") == [(0, 3), (0, 3), (1, 4), (1, 4)]
 
 
+@pytest.mark.slow
 def test_the_scripts_own_start_and_stop_are_a_window(nsys, tmp_path):
     (tmp_path / "job.py").write_text("""
 import pyprof, torch
