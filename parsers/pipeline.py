@@ -20,9 +20,7 @@ from pyprof.parsers.passes.memory_marks import move_memory_marks
 from pyprof.parsers.passes.processes import TraceOverview, find_processes
 from pyprof.parsers.passes.step_search import find_steps
 from pyprof.parsers.passes.windows import keep_to_windows
-from pyprof.parsers.raw.events import (
-    WorkKind,
-)
+from pyprof.parsers.raw.events import WorkKind
 from pyprof.parsers.raw.labels import LabelKind
 from pyprof.parsers.raw.read_ahead import one_ahead
 from pyprof.parsers.raw.trace import Progress, RawTrace

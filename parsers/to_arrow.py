@@ -19,27 +19,14 @@ from pyprof.parsers.attribution.results import (
     Ops,
 )
 from pyprof.parsers.attribution.state import CrossPieceState
-from pyprof.parsers.raw.details import (
-    CopyDetail,
-    KernelDetail,
-    MemoryDetail,
-    SyncDetail,
-)
-from pyprof.parsers.raw.events import (
-    ThreadSpans,
-    WorkKind,
-)
+from pyprof.parsers.raw.details import CopyDetail, KernelDetail, MemoryDetail, SyncDetail
+from pyprof.parsers.raw.events import ThreadSpans, WorkKind
 from pyprof.parsers.raw.labels import IGNORED, Label
 from pyprof.parsers.raw.threads import tid_of
 from pyprof.parsers.raw.trace import RawTrace
 from pyprof.tables import schema
 from pyprof.tables.arrays import coded, from_numpy
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    combinations,
-    map_distinct,
-)
+from pyprof.tables.rows import NONE, Array, combinations, map_distinct
 from pyprof.tables.schema import MATRIX_CATEGORIES
 
 Columns = dict[str, pa.Array]

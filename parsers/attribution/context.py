@@ -27,10 +27,7 @@ from pyprof.parsers.attribution.state import CrossPieceState
 from pyprof.parsers.passes.processes import TraceOverview, per_process
 from pyprof.parsers.raw.labels import LabelKind
 from pyprof.parsers.raw.threads import process_of
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-)
+from pyprof.tables.rows import NONE, Array
 
 
 @dataclass(frozen=True)

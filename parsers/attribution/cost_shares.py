@@ -8,11 +8,7 @@ import numpy as np
 
 from pyprof.parsers.attribution.costing import CallCosts
 from pyprof.parsers.attribution.results import AttributedWork
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    group_codes,
-)
+from pyprof.tables.rows import NONE, Array, group_codes
 
 
 def with_cost_shares(

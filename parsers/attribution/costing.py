@@ -8,9 +8,7 @@ from functools import cache
 import numpy as np
 
 from pyprof import cost
-from pyprof.parsers.attribution.operator_tree import (
-    OperatorTree,
-)
+from pyprof.parsers.attribution.operator_tree import OperatorTree
 from pyprof.parsers.raw.labels import Label, LabelKind
 from pyprof.tables.nesting import nearest, of_descendants, sum_upwards
 from pyprof.tables.rows import (
@@ -64,7 +62,7 @@ class CallCosts:
         return self._costs.get(call_cost) or CallCost(None, False)
 
     def ids(self, label: Array, forward_label: Array) -> Array:
-        """A cost's id for each operator. A node has one only through a forward call at Python level."""
+        """An id for each operator. A node has a cost only through a forward call at Python level."""
         return map_distinct(self._id_of, label, forward_label)
 
     def _evaluate(self, label_id: int, forward_id: int) -> int:

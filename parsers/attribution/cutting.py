@@ -7,15 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyprof.parsers.attribution.operator_tree import (
-    LabelFacts,
-    OperatorTree,
-)
+from pyprof.parsers.attribution.operator_tree import LabelFacts, OperatorTree
 from pyprof.parsers.attribution.piece import Piece
 from pyprof.parsers.passes.processes import TraceOverview
-from pyprof.parsers.raw.events import (
-    OPEN,
-)
+from pyprof.parsers.raw.events import OPEN
 from pyprof.parsers.raw.labels import LabelKind, is_any
 from pyprof.parsers.raw.spool import SAMPLE_STRIDE
 from pyprof.parsers.raw.trace import RawTrace

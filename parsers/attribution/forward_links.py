@@ -6,22 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyprof.parsers.attribution.operator_tree import (
-    BACKWARD,
-    RECOMPUTE,
-    OperatorTree,
-    PythonCalls,
-)
+from pyprof.parsers.attribution.operator_tree import BACKWARD, RECOMPUTE, OperatorTree, PythonCalls
 from pyprof.parsers.attribution.pairing import CounterReadings, ForwardOps, Nodes, pair
 from pyprof.parsers.passes.processes import TraceOverview
 from pyprof.parsers.raw.labels import LabelKind, is_any
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Int64s,
-    Rows,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, Int64s, Rows, padded
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyprof.parsers.attribution.results import OpContext
-from pyprof.parsers.raw.events import (
-    LaunchedWork,
-    WorkKind,
-)
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Int32s,
-    Int64s,
-    Rows,
-    group_codes,
-)
+from pyprof.parsers.raw.events import LaunchedWork, WorkKind
+from pyprof.tables.rows import NONE, Array, Int32s, Int64s, Rows, group_codes
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,9 @@ from functools import cache, cached_property
 import numpy as np
 
 from pyprof.frames import Frame, innermost_user_frame, stack_text
-from pyprof.parsers.raw.events import (
-    integer_or_none,
-)
+from pyprof.parsers.raw.events import integer_or_none
 from pyprof.parsers.raw.labels import Label, LabelKind, per_label
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Interner,
-    map_distinct,
-)
+from pyprof.tables.rows import NONE, Array, Interner, map_distinct
 
 _MOST_FRAMES = 256
 
@@ -55,10 +48,13 @@ def _distance(location: Location, other: Location) -> tuple[bool, int, str]:
 
 
 class Locations:
+    """Ids for locations, which hold across pieces."""
+
     def __init__(self, labels: list[Label]) -> None:
         self._locations: Interner[Location] = Interner()
         self._sites: Interner[Label] = Interner()
-        # What a label adds to the location around it, or NONE. Shapes play no part, so these are few.
+        # A site is what a label adds to the location around it: a layer, frames or both.
+        # Shapes play no part, so sites are few. NONE for a label that adds nothing.
         self.site = per_label(labels, self._site_of, np.int32)
         self._enter = cache(self._enter_uncached)
         self._visited: defaultdict[tuple[str | None, object], set[int]] = defaultdict(set)
@@ -114,7 +110,7 @@ class Locations:
     def resolve(
         self, site: Array, outer_row: Array, outer_location: Array, recomputed: Array
     ) -> Array:
-        """Each row's location: its site entered from another row's location, or else from a given one.
+        """Each row's location: its site entered from another row's, or else from a given one.
 
         Recomputation starts inside whichever node first needs it, and that may be of another layer.
         So such a row takes the location that its site had in the forward pass, nearest to the node's.

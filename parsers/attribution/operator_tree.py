@@ -10,21 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyprof.parsers.dialects.emit_nvtx import NODE_NAME
-from pyprof.parsers.raw.events import (
-    Ranges,
-)
+from pyprof.parsers.raw.events import Ranges
 from pyprof.parsers.raw.labels import Label, LabelKind, is_any, per_label
 from pyprof.parsers.raw.threads import process_of
 from pyprof.tables.nesting import Nest, nearest
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Int32s,
-    Int64s,
-    Interner,
-    Rows,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, Int32s, Int64s, Interner, Rows, padded
 from pyprof.tables.schema import PHASES
 
 FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER, DATA = range(len(PHASES))

@@ -12,16 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pyprof.parsers.raw.threads import process_of
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Bools,
-    Int32s,
-    Int64s,
-    Rows,
-    all_none,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, Bools, Int32s, Int64s, Rows, all_none, padded
 
 # How many nodes beyond the number that it shows an operator is believed to make, where no later
 # marker confirms it. PyTorch's markers miss only those of in-position operators on views.

@@ -8,10 +8,7 @@ import numpy as np
 
 from pyprof import cost
 from pyprof.parsers.attribution.context import build_context
-from pyprof.parsers.attribution.operator_tree import (
-    BACKWARD,
-    OperatorTree,
-)
+from pyprof.parsers.attribution.operator_tree import BACKWARD, OperatorTree
 from pyprof.parsers.attribution.results import (
     RANGE_KINDS,
     AttributedWork,
@@ -22,20 +19,11 @@ from pyprof.parsers.attribution.results import (
 from pyprof.parsers.attribution.state import CrossPieceState
 from pyprof.parsers.attribution.user_ranges import UserRanges
 from pyprof.parsers.passes.steps import step_numbers
-from pyprof.parsers.raw.events import (
-    LaunchedWork,
-    Ranges,
-    ThreadSpans,
-    WorkKind,
-)
+from pyprof.parsers.raw.events import LaunchedWork, Ranges, ThreadSpans, WorkKind
 from pyprof.parsers.raw.labels import LabelKind, is_any
 from pyprof.parsers.raw.threads import process_of
 from pyprof.tables.nesting import sum_upwards
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    combinations,
-)
+from pyprof.tables.rows import NONE, Array, combinations
 
 _ON_CPU = (WorkKind.SYNC, WorkKind.MEMORY)
 

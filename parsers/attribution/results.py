@@ -4,18 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from pyprof.parsers.raw.events import (
-    LaunchedWork,
-    ThreadSpans,
-)
+from pyprof.parsers.raw.events import LaunchedWork, ThreadSpans
 from pyprof.parsers.raw.labels import LabelKind
-from pyprof.tables.rows import (
-    Int8s,
-    Int32s,
-    Int64s,
-    Rows,
-    all_none,
-)
+from pyprof.tables.rows import Int8s, Int32s, Int64s, Rows, all_none
 
 
 @dataclass(frozen=True)

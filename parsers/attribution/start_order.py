@@ -5,15 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from pyprof.parsers.attribution.results import AttributedWork
-from pyprof.parsers.raw.events import (
-    OPEN,
-    LaunchedWork,
-    WorkKind,
-)
+from pyprof.parsers.raw.events import OPEN, LaunchedWork, WorkKind
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    Array,
-)
+from pyprof.tables.rows import Array
 
 
 class StartOrder:

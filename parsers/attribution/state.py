@@ -9,18 +9,13 @@ import numpy as np
 from pyprof.parsers.attribution.costing import CallCosts
 from pyprof.parsers.attribution.graphs import GraphCaptures
 from pyprof.parsers.attribution.locations import Locations
-from pyprof.parsers.attribution.operator_tree import (
-    LabelFacts,
-)
+from pyprof.parsers.attribution.operator_tree import LabelFacts
 from pyprof.parsers.attribution.pairing import CounterReadings
 from pyprof.parsers.attribution.user_ranges import RangePaths
 from pyprof.parsers.passes.processes import TraceOverview
 from pyprof.parsers.passes.steps import Steps
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    Array,
-    factorize,
-)
+from pyprof.tables.rows import Array, factorize
 
 # How many operators of earlier pieces a node can still be paired with.
 READINGS_KEPT = 200_000

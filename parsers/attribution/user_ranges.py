@@ -7,19 +7,10 @@ from functools import cache
 import numpy as np
 
 from pyprof.parsers.attribution.operator_tree import LabelFacts
-from pyprof.parsers.raw.events import (
-    Ranges,
-)
+from pyprof.parsers.raw.events import Ranges
 from pyprof.parsers.raw.labels import LabelKind, is_any
 from pyprof.tables.nesting import Nest, previous_reaching
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Interner,
-    factorize,
-    map_distinct,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, Interner, factorize, map_distinct, padded
 from pyprof.tables.schema import RANGE_SEPARATOR
 
 # Ranges that leak from a loop would otherwise give strings whose total length is quadratic.

@@ -7,25 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyprof.parsers.raw.details import (
-    CopyDetail,
-    KernelDetail,
-    SyncDetail,
-)
-from pyprof.parsers.raw.events import (
-    WorkKind,
-)
+from pyprof.parsers.raw.details import CopyDetail, KernelDetail, SyncDetail
+from pyprof.parsers.raw.events import WorkKind
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Bools,
-    Int32s,
-    Int64s,
-    Interner,
-    Rows,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, Bools, Int32s, Int64s, Interner, Rows, padded
 
 _LEAST_REPEATS = 3
 _LEAST_COVERAGE = 0.5

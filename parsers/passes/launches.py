@@ -6,19 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from pyprof.parsers.raw.events import (
-    CudaCalls,
-    LaunchedWork,
-    Work,
-    WorkKind,
-)
+from pyprof.parsers.raw.events import CudaCalls, LaunchedWork, Work, WorkKind
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    factorize,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, factorize, padded
 
 CALLS_JOINED_UNSIFTED = 2**18
 

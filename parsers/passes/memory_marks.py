@@ -4,20 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyprof.parsers.raw.details import (
-    MemoryDetail,
-)
-from pyprof.parsers.raw.events import (
-    Work,
-    WorkKind,
-    integer_or_none,
-)
+from pyprof.parsers.raw.details import MemoryDetail
+from pyprof.parsers.raw.events import Work, WorkKind, integer_or_none
 from pyprof.parsers.raw.labels import Label, LabelKind, per_label
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    NONE,
-    constant,
-)
+from pyprof.tables.rows import NONE, constant
 
 
 def move_memory_marks(raw: RawTrace) -> None:

@@ -9,23 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pyprof.parsers.passes.lost_hooks import report_lost_hooks
-from pyprof.parsers.raw.events import (
-    ON_GPU,
-    OPEN,
-    LaunchedWork,
-    Ranges,
-    WorkKind,
-    integer_or_none,
-)
+from pyprof.parsers.raw.events import ON_GPU, OPEN, LaunchedWork, Ranges, WorkKind, integer_or_none
 from pyprof.parsers.raw.labels import Label, LabelKind, per_label
 from pyprof.parsers.raw.threads import process_of
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    combinations,
-    factorize,
-)
+from pyprof.tables.rows import NONE, Array, combinations, factorize
 
 _AUTOGRAD_THREAD = "pt_autograd"
 _MAIN_THREAD_KINDS = (

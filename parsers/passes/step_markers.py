@@ -10,19 +10,9 @@ import numpy as np
 
 from pyprof.parsers.passes.processes import Process
 from pyprof.parsers.passes.steps import Steps, steps_of
-from pyprof.parsers.raw.events import (
-    OPEN,
-    ThreadSpans,
-)
+from pyprof.parsers.raw.events import OPEN, ThreadSpans
 from pyprof.parsers.raw.labels import Label, LabelKind
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Bools,
-    Int32s,
-    Interner,
-    padded,
-)
+from pyprof.tables.rows import NONE, Array, Bools, Int32s, Interner, padded
 
 # An optimizer that steps this many times less often than another does not define the step.
 _RARE_OPTIMIZER_RATIO = 10

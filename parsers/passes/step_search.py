@@ -11,17 +11,10 @@ from pyprof.parsers.passes.kernel_pattern import find_pattern
 from pyprof.parsers.passes.processes import TraceOverview
 from pyprof.parsers.passes.step_markers import MarkedSteps, StepEvidence, is_named
 from pyprof.parsers.passes.steps import Steps, steps_of
-from pyprof.parsers.raw.events import (
-    OPEN,
-    Ranges,
-)
+from pyprof.parsers.raw.events import OPEN, Ranges
 from pyprof.parsers.raw.labels import Label, LabelKind, per_label
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Interner,
-)
+from pyprof.tables.rows import NONE, Array, Interner
 
 _STEP_KINDS = (
     LabelKind.STEP_END,

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyprof.parsers.raw.events import (
-    OPEN,
-)
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    padded,
-)
+from pyprof.parsers.raw.events import OPEN
+from pyprof.tables.rows import NONE, Array, padded
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyprof.parsers.raw.events import (
-    OPEN,
-    Ranges,
-    WorkKind,
-)
+from pyprof.parsers.raw.events import OPEN, Ranges, WorkKind
 from pyprof.parsers.raw.labels import LabelKind, per_label
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    Array,
-    padded,
-)
+from pyprof.tables.rows import Array, padded
 
 
 def keep_to_windows(raw: RawTrace) -> None:

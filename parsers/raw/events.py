@@ -64,17 +64,15 @@ class Work(Rows):
     start: Int64s
     end: Int64s
     kind: Int8s
-    process: Int32s = field(
-        default_factory=lambda: constant(0)
-    )  # the only key in a trace that holds one process
+    # A process key. In a trace that holds one process, that is 0.
+    process: Int32s = field(default_factory=lambda: constant(0))
     device: Int32s = field(default_factory=all_none)
     stream: Int64s = field(default_factory=all_none)
     correlation: Int64s = field(default_factory=all_none)
     detail: Int32s = field(default_factory=all_none)  # an id in RawTrace.details
     size: Int64s = field(default_factory=all_none)  # in bytes, and not negative for a free either
-    graph_node: Int64s = field(
-        default_factory=all_none
-    )  # the id that a CUDA graph's node had when it was captured
+    # The id that a CUDA graph's node had when it was captured.
+    graph_node: Int64s = field(default_factory=all_none)
     address: Int64s = field(default_factory=all_none)
 
 

@@ -4,22 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyprof.parsers.raw.details import (
-    CopyDetail,
-    KernelDetail,
-)
-from pyprof.parsers.raw.events import (
-    Work,
-    WorkKind,
-)
+from pyprof.parsers.raw.details import CopyDetail, KernelDetail
+from pyprof.parsers.raw.events import Work, WorkKind
 from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.database import Batch
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    constant,
-    map_distinct,
-)
+from pyprof.tables.rows import NONE, Array, constant, map_distinct
 
 SHARED_MEMORY = ("staticSharedMemory", "dynamicSharedMemory")
 

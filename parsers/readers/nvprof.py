@@ -11,17 +11,9 @@ import cxxfilt
 import numpy as np
 
 from pyprof.parsers.dialects import Labeller
-from pyprof.parsers.raw.details import (
-    waiting_call,
-)
+from pyprof.parsers.raw.details import waiting_call
 from pyprof.parsers.raw.devices import device_from
-from pyprof.parsers.raw.events import (
-    OPEN,
-    CudaCalls,
-    Ranges,
-    WorkKind,
-    integer_or_none,
-)
+from pyprof.parsers.raw.events import OPEN, CudaCalls, Ranges, WorkKind, integer_or_none
 from pyprof.parsers.raw.threads import TID_MASK
 from pyprof.parsers.raw.trace import Progress, RawTrace
 from pyprof.parsers.readers.cupti import (
@@ -34,14 +26,7 @@ from pyprof.parsers.readers.cupti import (
 from pyprof.parsers.readers.database import Batch, Database, has_any_table, has_sqlite_signature
 from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
 from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import (
-    NONE,
-    Int64s,
-    Rows,
-    combinations,
-    constant,
-    map_distinct,
-)
+from pyprof.tables.rows import NONE, Int64s, Rows, combinations, constant, map_distinct
 
 _KIND = "CUPTI_ACTIVITY_KIND_"
 _RANGE_START, _RANGE_END = 2, 4

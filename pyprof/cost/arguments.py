@@ -11,7 +11,7 @@ from pyprof.markers import Call, Opaque, TensorList, TensorSpec, Value
 # Where the order differs between dialects, a function picks it from the call.
 Signature = str | Callable[[Call], str]
 
-_MAX_RANK = 64  # torch's own limit
+_MAX_NDIM = 64  # torch's own limit
 _KEYWORD_SYNONYMS = {"self": "input", "axis": "dim", "keepdims": "keepdim"}
 
 # torch.profiler records a dtype argument as its c10::ScalarType number.
@@ -51,7 +51,7 @@ def bind(call: Call, signature: Signature) -> dict[str, Value]:
 def as_tensor(value: Value) -> Tensor:
     if not isinstance(value, TensorSpec) or value.shape is None:
         raise Unknown
-    require(len(value.shape) <= _MAX_RANK and all(size >= 0 for size in value.shape))
+    require(len(value.shape) <= _MAX_NDIM and all(size >= 0 for size in value.shape))
     return Tensor(value.shape, value.dtype, value.requires_grad)
 
 
@@ -133,15 +133,15 @@ class Arguments:
 
     def integers(self, name: str) -> Shape:
         values = as_integers(self.get(name))
-        require(len(values) <= 2 * _MAX_RANK)
+        require(len(values) <= 2 * _MAX_NDIM)
         return values
 
-    def per_axis(self, name: str, rank: int, default: Shape | None = None) -> Shape:
+    def per_axis(self, name: str, axes: int, default: Shape | None = None) -> Shape:
         """An argument such as a stride, given once for all spatial axes or once for each."""
         absent = self.get(name) in (None, ())
         values = default if absent and default is not None else self.integers(name)
-        require(len(values) in (1, rank))
-        return values if len(values) == rank else values * rank
+        require(len(values) in (1, axes))
+        return values if len(values) == axes else values * axes
 
     def dtype(self, name: str, default: str | None) -> str | None:
         value = self.get(name)

@@ -56,9 +56,9 @@ class Tensor:
 
     def axis(self, dim: int) -> int:
         """``dim`` counted from the front. As in torch, a 0-d tensor accepts 0 and -1."""
-        rank = max(self.ndim, 1)
-        require(-rank <= dim < rank)
-        return dim % rank
+        ndim = max(self.ndim, 1)
+        require(-ndim <= dim < ndim)
+        return dim % ndim
 
 
 # Stands for an operand whose size the trace does not tell; it makes the bytes unknown.
@@ -87,9 +87,9 @@ def gradients(*tensors: Tensor | None) -> list[Tensor]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes), default=0)
+    ndim = max(map(len, shapes), default=0)
     result = []
-    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+    for sizes in zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes), strict=True):
         stretched = set(sizes) - {1}
         require(len(stretched) <= 1)
         result.append(stretched.pop() if stretched else 1)
@@ -102,15 +102,15 @@ def is_integral(dtype: str | None) -> bool:
 
 def promote(tensors: Iterable[Tensor]) -> str | None:
     """The result's dtype by torch's rules, where a 0-d tensor only matters if of a higher kind."""
-    ranked = []
+    prioritized = []
     for tensor in tensors:
         if tensor.dtype not in ITEM_BYTES:
             return None
-        ranked.append(((_kind(tensor.dtype), tensor.ndim > 0), tensor.dtype))
-    if not ranked:
+        prioritized.append(((_kind(tensor.dtype), tensor.ndim > 0), tensor.dtype))
+    if not prioritized:
         return None
-    top = max(rank for rank, _ in ranked)
-    candidates = {dtype for rank, dtype in ranked if rank == top}
+    top = max(priority for priority, _ in prioritized)
+    candidates = {dtype for priority, dtype in prioritized if priority == top}
     width = max(ITEM_BYTES[dtype] for dtype in candidates)
     widest = frozenset(dtype for dtype in candidates if ITEM_BYTES[dtype] == width)
     return next(iter(widest)) if len(widest) == 1 else _TIES.get(widest)

@@ -10,27 +10,15 @@ from decimal import Decimal
 from pyprof import markers
 from pyprof.markers import ALLOCATED_EARLIER
 from pyprof.parsers.dialects import Labeller, emit_nvtx, reconcile
-from pyprof.parsers.raw.details import (
-    CopyDetail,
-    KernelDetail,
-    MemoryDetail,
-    waiting_call,
-)
-from pyprof.parsers.raw.events import (
-    OPEN,
-    WorkKind,
-    integer_or_none,
-)
+from pyprof.parsers.raw.details import CopyDetail, KernelDetail, MemoryDetail, waiting_call
+from pyprof.parsers.raw.events import OPEN, WorkKind, integer_or_none
 from pyprof.parsers.raw.labels import IGNORED, Label
 from pyprof.parsers.raw.threads import TID_MASK
 from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.kineto.labels import DESCRIBING, operator_label, python_label
 from pyprof.parsers.readers.kineto.pending import PendingEvents
 from pyprof.parsers.readers.kineto.stream import Number
-from pyprof.tables.rows import (
-    NONE,
-    Interner,
-)
+from pyprof.tables.rows import NONE, Interner
 
 _DIRECTION = re.compile(r"Memcpy ([HDP])to([HDP])")
 _SIDES = {"H": "host", "D": "device", "P": "peer"}
@@ -48,16 +36,6 @@ def _nanoseconds(microseconds: object) -> int:
     if abs(value) >= OPEN // 2:
         raise OverflowError("not a time")
     return value
-
-
-def _as_object(value: object) -> _Object:
-    if not isinstance(value, dict):
-        raise TypeError("not a JSON object")
-    return value
-
-
-def _args(event: _Object) -> _Object:
-    return _as_object(event.get("args") or {})
 
 
 def column_value(value: object) -> int:
@@ -96,17 +74,18 @@ class EventCollector:
 
     def add(self, event: object) -> None:
         try:
-            fields = _as_object(event)
-            phase = fields.get("ph")
+            if not isinstance(event, dict):
+                raise TypeError("not a JSON object")
+            phase, args = event.get("ph"), event.get("args") or {}
             self.count += phase is not None
-            if phase == "X" and (add := self._handlers.get(str(fields.get("cat")).lower())):
-                start = _nanoseconds(fields["ts"])
-                add(fields, _args(fields), start, start + _nanoseconds(fields["dur"]))
-            elif fields.get("name") == "[memory]":
-                self._add_memory(fields, _args(fields))
-            elif phase == "M" and "pt_autograd" in str(_args(fields).get("name")):
-                self._raw.thread_names[self._thread(fields)] = "pt_autograd"
-        except (KeyError, TypeError, ValueError, ArithmeticError):
+            if phase == "X" and (add := self._handlers.get(str(event.get("cat")).lower())):
+                start = _nanoseconds(event["ts"])
+                add(event, args, start, start + _nanoseconds(event["dur"]))
+            elif event.get("name") == "[memory]":
+                self._add_memory(event, args)
+            elif phase == "M" and "pt_autograd" in str(args.get("name")):
+                self._raw.thread_names[self._thread(event)] = "pt_autograd"
+        except (AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
             self._raw.diagnostics.add("unreadable_event")
 
     def _thread(self, event: _Object) -> int:

@@ -6,17 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyprof.parsers.raw.events import (
-    CudaCalls,
-    Ranges,
-    Work,
-    WorkKind,
-)
+from pyprof.parsers.raw.events import CudaCalls, Ranges, Work, WorkKind
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import (
-    Array,
-    constant,
-)
+from pyprof.tables.rows import Array, constant
 
 
 class PendingEvents:

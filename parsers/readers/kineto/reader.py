@@ -9,17 +9,13 @@ from collections.abc import Mapping
 from pyprof import markers
 from pyprof.errors import InputError
 from pyprof.parsers.raw.devices import device_from
-from pyprof.parsers.raw.events import (
-    integer_or_none,
-)
+from pyprof.parsers.raw.events import integer_or_none
 from pyprof.parsers.raw.labels import LabelKind
 from pyprof.parsers.raw.trace import Progress, RawTrace
 from pyprof.parsers.readers.kineto.events import EventCollector, column_value
 from pyprof.parsers.readers.kineto.stream import EVENTS, JsonStream
 from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
-from pyprof.tables.rows import (
-    NONE,
-)
+from pyprof.tables.rows import NONE
 
 _BATCH_EVENTS = 65_536
 # Times are written in microseconds, and some writers round them.

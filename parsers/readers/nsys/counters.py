@@ -10,11 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    combinations,
-)
+from pyprof.tables.rows import NONE, Array, combinations
 
 _SEQ = b", seq = "
 _OP_ID = b", op_id = "

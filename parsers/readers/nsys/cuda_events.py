@@ -8,15 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from pyprof.parsers.raw.details import (
-    MemoryDetail,
-    waiting_call,
-)
-from pyprof.parsers.raw.events import (
-    CudaCalls,
-    Work,
-    WorkKind,
-)
+from pyprof.parsers.raw.details import MemoryDetail, waiting_call
+from pyprof.parsers.raw.events import CudaCalls, Work, WorkKind
 from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.cupti import (
     SHARED_MEMORY,
@@ -29,12 +22,7 @@ from pyprof.parsers.readers.database import Batch, Database
 from pyprof.parsers.readers.nsys.batch_job import BatchJob
 from pyprof.parsers.readers.nsys.graph_nodes import GraphNodes
 from pyprof.parsers.readers.nsys.ids import process_key_of, thread_key_of
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    constant,
-    map_distinct,
-)
+from pyprof.tables.rows import NONE, Array, constant, map_distinct
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"

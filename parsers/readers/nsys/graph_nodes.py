@@ -6,22 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyprof.parsers.raw.events import (
-    Work,
-    WorkKind,
-)
+from pyprof.parsers.raw.events import Work, WorkKind
 from pyprof.parsers.raw.threads import process_of
 from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.database import Database
 from pyprof.parsers.readers.nsys.ids import thread_key_of
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Int64s,
-    Rows,
-    constant,
-    group_codes,
-)
+from pyprof.tables.rows import NONE, Array, Int64s, Rows, constant, group_codes
 
 _TABLE = "CUDA_GRAPH_NODE_EVENTS"
 _MOST_GENERATIONS = 32

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from pyprof.parsers.raw.devices import Device, device_from
 from pyprof.parsers.readers.database import Database
-from pyprof.tables.rows import (
-    NONE,
-)
+from pyprof.tables.rows import NONE
 
 _GPUS = "TARGET_INFO_GPU"
 _SPECIFICATIONS = (

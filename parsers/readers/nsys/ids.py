@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from pyprof.parsers.raw.threads import thread_key
-from pyprof.tables.rows import (
-    Array,
-)
+from pyprof.tables.rows import Array
 
 PID_MASK = 0xFFFFFF
 

@@ -10,10 +10,7 @@ import numpy as np
 
 from pyprof import markers
 from pyprof.parsers.dialects import Labeller
-from pyprof.parsers.raw.events import (
-    OPEN,
-    Ranges,
-)
+from pyprof.parsers.raw.events import OPEN, Ranges
 from pyprof.parsers.raw.threads import process_of
 from pyprof.parsers.raw.trace import RawTrace
 from pyprof.parsers.readers.database import Database
@@ -21,13 +18,7 @@ from pyprof.parsers.readers.nsys.batch_job import BatchJob
 from pyprof.parsers.readers.nsys.counters import split_counters
 from pyprof.parsers.readers.nsys.ids import thread_key_of
 from pyprof.tables.arrays import to_numpy
-from pyprof.tables.rows import (
-    NONE,
-    Array,
-    Interner,
-    combinations,
-    constant,
-)
+from pyprof.tables.rows import NONE, Array, Interner, combinations, constant
 
 TABLE = "NVTX_EVENTS"
 _RANGE_TYPES = (59, 60, 70, 71)

@@ -8,9 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from pyprof.errors import InputError
-from pyprof.parsers.raw.events import (
-    integer_or_none,
-)
+from pyprof.parsers.raw.events import integer_or_none
 from pyprof.parsers.raw.read_ahead import in_parallel
 from pyprof.parsers.raw.trace import Progress, RawTrace
 from pyprof.parsers.readers.database import Database, has_any_table, has_sqlite_signature

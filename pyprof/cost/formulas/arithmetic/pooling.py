@@ -9,29 +9,29 @@ from pyprof.cost.registry import Cost, backward, declare, formula
 from pyprof.cost.tensors import Shape, Tensor, Unknown, require, traffic
 
 
-def _in_ranks(pattern: str, ranks: str = "123") -> str:
-    return " ".join(pattern.replace("#", rank) for rank in ranks)
+def _with_axes(pattern: str, axis_counts: str = "123") -> str:
+    return " ".join(pattern.replace("#", axes) for axes in axis_counts)
 
 
-_MAX = _in_ranks("max_pool#d max_pool#d_with_indices")
-_AVERAGE = _in_ranks("avg_pool#d")
-_ADAPTIVE_MAX = _in_ranks("adaptive_max_pool#d adaptive_max_pool#d_with_indices")
-_ADAPTIVE_AVERAGE = _in_ranks("adaptive_avg_pool#d _adaptive_avg_pool#d")
+_MAX = _with_axes("max_pool#d max_pool#d_with_indices")
+_AVERAGE = _with_axes("avg_pool#d")
+_ADAPTIVE_MAX = _with_axes("adaptive_max_pool#d adaptive_max_pool#d_with_indices")
+_ADAPTIVE_AVERAGE = _with_axes("adaptive_avg_pool#d _adaptive_avg_pool#d")
 _WINDOW = "kernel_size stride padding"
 
 
 def _grid(args: Arguments) -> Shape:
-    rank = int(args.name.partition("pool")[2][0])
+    axes = int(args.name.partition("pool")[2][0])
     source = args.tensor("input")
-    require(source.ndim > rank)
-    return source.shape[-rank:]
+    require(source.ndim > axes)
+    return source.shape[-axes:]
 
 
 def _sliding_windows(args: Arguments, grid: Shape) -> tuple[Shape, int]:
-    rank = len(grid)
-    kernel = args.per_axis("kernel_size", rank)
-    strides, paddings = args.per_axis("stride", rank, kernel), args.per_axis("padding", rank, (0,))
-    dilations = args.per_axis("dilation", rank, (1,))
+    axes = len(grid)
+    kernel = args.per_axis("kernel_size", axes)
+    strides, paddings = args.per_axis("stride", axes, kernel), args.per_axis("padding", axes, (0,))
+    dilations = args.per_axis("dilation", axes, (1,))
     require(min(strides) > 0)
     counts = []
     for size, width, stride, padding, dilation in zip(
@@ -76,11 +76,11 @@ def pooling(args: Arguments) -> Cost:
     return Cost(visited, traffic(args.tensor("input"), output, indices))
 
 
-@backward(_MAX, _in_ranks("max_pool#d_with_indices max_pool#d", "23"))
-@backward(_ADAPTIVE_MAX, _in_ranks("adaptive_max_pool#d", "23"))
+@backward(_MAX, _with_axes("max_pool#d_with_indices max_pool#d", "23"))
+@backward(_ADAPTIVE_MAX, _with_axes("adaptive_max_pool#d", "23"))
 @formula(
     "pooling",
-    _in_ranks("max_pool#d_with_indices_backward adaptive_max_pool#d_backward", "23"),
+    _with_axes("max_pool#d_with_indices_backward adaptive_max_pool#d_backward", "23"),
     f"grad_output input {_WINDOW} dilation ceil_mode",
 )
 def max_pooling_backward(args: Arguments) -> Cost:
@@ -88,11 +88,11 @@ def max_pooling_backward(args: Arguments) -> Cost:
     return Cost(grad.numel, traffic(grad, grad.cast("int64"), args.tensor("input")))
 
 
-@backward(_AVERAGE, _in_ranks("avg_pool#d", "23"))
-@backward(_ADAPTIVE_AVERAGE, f"Mean {_in_ranks('adaptive_avg_pool#d', '23')}")
+@backward(_AVERAGE, _with_axes("avg_pool#d", "23"))
+@backward(_ADAPTIVE_AVERAGE, f"Mean {_with_axes('adaptive_avg_pool#d', '23')}")
 @formula(
     "pooling",
-    _in_ranks("avg_pool#d_backward _adaptive_avg_pool#d_backward", "23"),
+    _with_axes("avg_pool#d_backward _adaptive_avg_pool#d_backward", "23"),
     f"grad_output input {_WINDOW} ceil_mode count_include_pad divisor_override",
 )
 def average_pooling_backward(args: Arguments) -> Cost:
@@ -101,7 +101,7 @@ def average_pooling_backward(args: Arguments) -> Cost:
 
 
 _TAPS_PER_AXIS = {"nearest": 0, "linear": 2, "cubic": 4}
-_UPSAMPLE = _in_ranks("upsample_nearest#d _upsample_nearest_exact#d")
+_UPSAMPLE = _with_axes("upsample_nearest#d _upsample_nearest_exact#d")
 _UPSAMPLE += " upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d"
 
 
@@ -139,4 +139,4 @@ def resampling(args: Arguments) -> Cost:
     return Cost(2 * taps[0] ** (source.ndim - 2) * output.numel, traffic(source, output))
 
 
-declare("pooling", _in_ranks("lp_pool#d max_unpool#d") + " grid_sample grid_sampler_2d")
+declare("pooling", _with_axes("lp_pool#d max_unpool#d") + " grid_sample grid_sampler_2d")

@@ -1,4 +1,4 @@
-"""Convolutions of any rank. The whole weight is applied once per position of the output.
+"""Convolutions in any number of dimensions. The whole weight is applied once per position of the output.
 
 A transposed convolution applies it once per position of the input. Groups need no term of their
 own: the weight's shape already holds only the channels of one group.
@@ -17,39 +17,39 @@ from pyprof.cost.tensors import UNSIZED, Shape, Tensor, require, traffic
 
 def _flops(positions: Tensor, weight: Tensor) -> int:
     """``positions`` is the tensor on whose grid the weight slides, with or without a batch."""
-    rank = weight.ndim - 2
-    require(rank >= 1 and positions.ndim - rank in (1, 2))
-    require(positions.shape[-rank - 1] == weight.shape[0])
-    return 2 * math.prod(positions.shape[: -rank - 1] + positions.shape[-rank:]) * weight.numel
+    axes = weight.ndim - 2
+    require(axes >= 1 and positions.ndim - axes in (1, 2))
+    require(positions.shape[-axes - 1] == weight.shape[0])
+    return 2 * math.prod(positions.shape[: -axes - 1] + positions.shape[-axes:]) * weight.numel
 
 
 def _output_grid(args: Arguments, grid: Shape, kernel: Shape, transposed: bool) -> Shape:
-    rank = len(kernel)
+    axes = len(kernel)
     if args.get("padding") == "same":
         return grid
     is_valid = args.get("padding") == "valid"
-    padding = (0,) * rank if is_valid else args.per_axis("padding", rank, (0,))
-    stride, dilation = args.per_axis("stride", rank, (1,)), args.per_axis("dilation", rank, (1,))
+    padding = (0,) * axes if is_valid else args.per_axis("padding", axes, (0,))
+    stride, dilation = args.per_axis("stride", axes, (1,)), args.per_axis("dilation", axes, (1,))
     require(min(stride) > 0)
     reach = [d * (k - 1) + 1 - 2 * p for d, k, p in zip(dilation, kernel, padding, strict=True)]
     if transposed:
-        extra = args.per_axis("output_padding", rank, (0,))
-        axes = zip(grid, stride, reach, extra, strict=True)
-        return tuple((size - 1) * step + span + more for size, step, span, more in axes)
+        extra = args.per_axis("output_padding", axes, (0,))
+        per_axis = zip(grid, stride, reach, extra, strict=True)
+        return tuple((size - 1) * step + span + more for size, step, span, more in per_axis)
     return tuple((n - span) // step + 1 for n, step, span in zip(grid, stride, reach, strict=True))
 
 
 def _convolution(args: Arguments) -> Product:
     source, weight = args.tensor("input"), args.tensor("weight")
-    rank = weight.ndim - 2
-    require(rank >= 1 and source.ndim - rank in (1, 2))
+    axes = weight.ndim - 2
+    require(axes >= 1 and source.ndim - axes in (1, 2))
     bias = tuple(args.optional("bias"))
     transposed = "transpose" in args.name or args.flag("transposed")
     if transposed and args.is_hidden("stride"):
         return Product(_flops(source, weight), source, weight, UNSIZED, bias)
-    grid = _output_grid(args, source.shape[-rank:], weight.shape[2:], transposed)
+    grid = _output_grid(args, source.shape[-axes:], weight.shape[2:], transposed)
     channels = weight.shape[1] * args.integer("groups", 1) if transposed else weight.shape[0]
-    output = source.resized(*source.shape[: -rank - 1], channels, *grid)
+    output = source.resized(*source.shape[: -axes - 1], channels, *grid)
     return Product(_flops(source if transposed else output, weight), source, weight, output, bias)
 
 

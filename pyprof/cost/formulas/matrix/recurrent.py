@@ -82,7 +82,7 @@ def _layers(args: Arguments) -> _Stack:
 
 
 def _flattened_flops(args: Arguments) -> int:
-    """emit_nvtx lists all tensors in a row: the input, states of rank 3, matrices and vectors."""
+    """emit_nvtx lists all tensors in a row: the input, 3-D states, matrices and vectors."""
     require(args.call.args)
     values = args.call.args or ()
     source = as_tensor(values[0])

@@ -100,7 +100,7 @@ def repetition_node(args: Arguments) -> Cost:
 
 
 _PADS = "constant_pad_nd " + " ".join(
-    f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)
+    f"{mode}_pad{axes}d" for mode in ("reflection", "replication") for axes in (1, 2, 3)
 )
 
 
