@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -35,6 +35,7 @@ SHORT_TRACE_STEPS, LONG_TRACE_STEPS = 20, 220
 
 # For each variant, its fastest step of each round, in seconds.
 Times = dict[str, list[float]]
+_Result = TypeVar("_Result")
 
 
 def training_step(workload: str) -> Callable[[], None]:
@@ -67,11 +68,17 @@ def captured(skip: int = 0) -> Iterator[None]:
 class EmptyMode(torch.overrides.TorchFunctionMode):
     """What torch charges for showing each call to Python, before anything is done with it."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         return func(*args, **kwargs) if kwargs else func(*args)
 
 
-VARIANTS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+VARIANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "plain": nullcontext,
     "plain again": nullcontext,
     "pyprof": captured,
@@ -106,7 +113,7 @@ def record_steps(workload: str, count: int) -> None:
             step()
 
 
-def run_child(launcher: Sequence[str], function: Callable[..., Any], *args: Any) -> Any:
+def run_child(launcher: Sequence[str], function: Callable[..., _Result], *args: object) -> _Result:
     """The result of ``function(*args)`` in a new process that ``launcher`` starts."""
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
@@ -115,7 +122,8 @@ def run_child(launcher: Sequence[str], function: Callable[..., Any], *args: Any)
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode or not result.exists():
             sys.exit(f"The measured process failed:\n{done.stdout}{done.stderr}")
-        return json.loads(result.read_text())
+        value: _Result = json.loads(result.read_text())
+        return value
 
 
 def be_child(job: str) -> None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import torch
 
@@ -22,61 +21,74 @@ from pyprof.nvtx_patch.hooks import (
 )
 from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins
 from pyprof.nvtx_patch.hooks.memory import Storages
-from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
 from pyprof.nvtx_patch.mode import dynamo, fused_inference, module_call, threads
-from pyprof.nvtx_patch.patching.interception import forget_warnings, shielded
+from pyprof.nvtx_patch.patching.interception import call_safely, reset_warnings
+from pyprof.nvtx_patch.patching.lost_hooks import LostHooks
+from pyprof.nvtx_patch.patching.objects import live_instances
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.private_names import Hook
+from pyprof.nvtx_patch.patching.torch_internals import is_available
 from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 from pyprof.nvtx_patch.sinks.sink import Sink
 from pyprof.nvtx_patch.window import Window
+
+_Result = TypeVar("_Result")
 
 
 class Capture:
     """Outside a window, only what counts steps, opens windows and follows torch.compile stays."""
 
-    shielded = staticmethod(shielded)
+    call_safely = staticmethod(call_safely)
 
-    def __init__(self, sink: Sink, abandon: Callable[[], None], memory: bool) -> None:
-        forget_warnings()
+    def __init__(self, sink: Sink, discard_capture: Callable[[], None], memory: bool) -> None:
+        reset_warnings()
         self._sink = sink
         patches = self._patches = Patches()
-        recorder = self._recorder = Recorder(sink)
-        recorder.active = False
-        self._mode = dynamo.UnguardedMode(recorder)
+        writer = self._writer = MarkerWriter(sink)
+        writer.active = False
+        self._mode = dynamo.DynamoAwareMode(writer)
         self._origins = KernelOrigins()
         self._marks_memory = memory
-        self.storages = Storages(recorder)
-        self.window = Window(recorder, self._mark_calls)
-        # Each part leans on torch's internals, and one that a release breaks spares the others.
-        existing = _live_instances(torch.optim.Optimizer)
-        shielded(optimizers.install, patches, recorder, self._mode, existing, self._after_update)
-        shielded(window_hooks.install, patches, self.window, sink, abandon, _has_optimizer)
-        shielded(dynamo.install, patches, self._mode)
-        shielded(self._origins.install, patches)
+        self.storages = Storages(writer)
+        self.window = Window(writer, self._mark_calls)
+        self._lost_hooks = LostHooks()
+        # Each part is installed on its own, so that a fault in one leaves the others working.
+        call_safely(self._lost_hooks.install, patches)
+        existing = live_instances(torch.optim.Optimizer)
+        call_safely(optimizers.install, patches, writer, self._mode, existing, self._after_update)
+        call_safely(
+            window_hooks.install, patches, self.window, sink, discard_capture, _has_optimizer
+        )
+        call_safely(dynamo.install, patches, self._mode)
+        _install(Hook.KERNEL_ORIGINS, self._origins.install, patches)
 
     def _mark_calls(self) -> Callable[[], None]:
-        patches, recorder, mode = Patches(), self._recorder, self._mode
-        shielded(process.install, patches, recorder)
-        existing = _live_instances(torch.nn.Module)
-        with module_call.unpinned():
-            names = shielded(modules.install, patches, recorder, mode, existing)
-        if names is not None:
-            shielded(inductor.install, patches, recorder, mode, self._origins, names)
-        shielded(backward.install, patches, recorder, mode)
-        shielded(custom_operators.install, patches, recorder)
-        shielded(data_loading.install, patches, recorder)
-        shielded(collectives.install, patches, recorder)
-        shielded(apex.install, patches, recorder)
-        shielded(threads.install, patches, mode)
-        shielded(fused_inference.install, patches, mode)
+        patches, writer, mode = Patches(), self._writer, self._mode
+        call_safely(process.install, patches, writer, self._lost_hooks)
+        existing = live_instances(torch.nn.Module)
+        with module_call.patchable():
+            names = _install(Hook.MODULES, modules.install, patches, writer, mode, existing)
+        _install(
+            Hook.COMPILED_GRAPHS, inductor.install, patches, writer, mode, self._origins, names
+        )
+        _install(Hook.BACKWARD, backward.install, patches, writer, mode)
+        _install(Hook.AUTOGRAD_FUNCTIONS, custom_operators.install, patches, writer)
+        _install(Hook.DATA_LOADER, data_loading.install, patches, writer)
+        _install(Hook.COLLECTIVES, collectives.install, patches, writer)
+        _install(Hook.EXTENSIONS, apex.install, patches, writer)
+        _install(Hook.OPERATORS, threads.install, patches, mode)
+        _install(Hook.OPERATORS, fused_inference.install, patches, mode)
         if self._marks_memory:
-            hears_allocator = isinstance(self._sink, EmbeddedSink) and self._sink.hears_allocator
-            shielded(self.storages.install, patches, names, not hears_allocator)
-        shielded(mode.attach)
+            records_allocations = (
+                isinstance(self._sink, EmbeddedSink) and self._sink.records_allocations
+            )
+            _install(Hook.MEMORY, self.storages.install, patches, names, not records_allocations)
+        call_safely(mode.attach)
         patches.on_undo(mode.detach)
 
         def unmark() -> None:
-            with module_call.unpinned():
+            with module_call.patchable():
                 patches.undo()
 
         return unmark
@@ -84,38 +96,38 @@ class Capture:
     def mark_memory_too(self) -> None:
         if not self._marks_memory:
             self._marks_memory = True
-            if self._recorder.active:
+            if self._writer.active:
                 self.window.stop_marking()
                 self.window.start_marking()
 
     def after_step_call(self) -> None:
         if not torch.compiler.is_compiling():
-            shielded(self.storages.after_step)
-            shielded(self.window.after_step_call)
+            call_safely(self.storages.after_step)
+            call_safely(self.window.after_step_call)
 
     def _after_update(self, optimizer: int) -> None:
         self.storages.after_step()
         self.window.after_update(optimizer)
 
     def wrap(self, owner: object, name: str) -> None:
-        shielded(custom_operators.wrap, self._patches, self._recorder, owner, name)
+        _install(Hook.EXTENSIONS, custom_operators.wrap, self._patches, self._writer, owner, name)
 
     def stop(self, keep: bool = True) -> None:
-        shielded(self.window.end_plan if keep else self.window.close)
+        call_safely(self.window.end_plan if keep else self.window.close)
         self.detach()
         if isinstance(self._sink, EmbeddedSink):
-            shielded(self._sink.close, keep)
+            call_safely(self._sink.close, keep)
 
     def detach(self) -> None:
-        """Undo every patch without a word to the sink. A wrapper still in use only passes calls on."""
-        self.storages.is_muted = True
+        """Undo every patch without writing to the sink. A wrapper still in use only passes calls on."""
+        self.storages.is_detached = True
         self.window.stop_marking()
         self._patches.undo()
 
 
+def _install(hook: Hook, install: Callable[..., _Result], *args: object) -> _Result | None:
+    return call_safely(install, *args) if call_safely(is_available, hook) else None
+
+
 def _has_optimizer() -> bool:
-    return bool(_live_instances(torch.optim.Optimizer))
-
-
-def _live_instances(kind: type) -> list[Any]:
-    return [thing for thing in gc.get_objects() if issubclass(type(thing), kind)]
+    return bool(live_instances(torch.optim.Optimizer))

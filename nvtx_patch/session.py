@@ -11,7 +11,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pyprof.errors import ToolError, UsageError
 from pyprof.nvtx_patch import run_settings
@@ -27,7 +27,7 @@ _Plan = tuple[int, int | None]
 
 _capture: Capture | None = None
 _recordings = itertools.count()
-_wrapped: list[tuple[Callable[[], Any], str]] = []
+_wrapped: list[tuple[Callable[[], object], str]] = []
 
 
 def init(
@@ -73,7 +73,7 @@ def record(
         if outer is None:
             _stop()
         elif has_plan:
-            outer.shielded(outer.window.end_plan)
+            outer.call_safely(outer.window.end_plan)
 
 
 def step() -> None:
@@ -82,10 +82,10 @@ def step() -> None:
         _capture.after_step_call()
 
 
-def note_block(tensor: Any, holds: str) -> None:
+def note_block(tensor: object, holds: str) -> None:
     """Say in the memory table what a tensor's storage is for."""
     if _capture is not None:
-        _capture.shielded(_capture.storages.note, tensor, holds)
+        _capture.call_safely(_capture.storages.note, tensor, holds)
 
 
 def _check_window(skip: int, steps: int | None) -> None:
@@ -106,17 +106,19 @@ def _start_where_wanted(
         sink = _choose_sink(settings, output, memory)
         if sink is None:
             return False
-        is_runs = settings is not None and bool(settings.skip or settings.steps)
+        is_planned_by_run = settings is not None and bool(settings.skip or settings.steps)
         capture = start(
-            sink, (settings.skip, settings.steps) if settings and is_runs else plan, memory
+            sink,
+            (settings.skip, settings.steps) if settings and is_planned_by_run else plan,
+            memory,
         )
-        capture.window.announces = bool(settings and settings.steps)
-        return not is_runs
+        capture.window.prints_when_done = bool(settings and settings.steps)
+        return not is_planned_by_run
     if memory:
-        _capture.shielded(_capture.mark_memory_too)
+        _capture.call_safely(_capture.mark_memory_too)
     if plan is None or _capture.window.is_planned:
         return False
-    _capture.shielded(_capture.window.plan, *plan)
+    _capture.call_safely(_capture.window.plan, *plan)
     return True
 
 
@@ -158,9 +160,9 @@ def start(sink: Sink, plan: _Plan | None = None, memory: bool = False) -> Captur
         if (owner := owner_reference()) is not None:
             capture.wrap(owner, name)
     if plan is None:
-        capture.shielded(capture.window.start_marking)
+        capture.call_safely(capture.window.start_marking)
     else:
-        capture.shielded(capture.window.plan, *plan)
+        capture.call_safely(capture.window.plan, *plan)
     return capture
 
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
 from pyprof.nvtx_patch.patching.interception import warn_once
 
-_PATIENCE_IN_BACKWARD_CALLS = 20
+_BACKWARD_CALLS_BEFORE_WARNING = 20
 _HOW_TO_COUNT = (
     "Without a torch.optim optimizer, call pyprof.step() after each step, or leave out `skip` and "
     "`steps`."
@@ -22,23 +21,23 @@ _HOW_TO_COUNT = (
 class Window:
     """Turns marking on and off. ``mark`` installs what marks calls, and returns what removes it."""
 
-    def __init__(self, recorder: Recorder, mark: Callable[[], Callable[[], None]]) -> None:
-        self._recorder = recorder
+    def __init__(self, writer: MarkerWriter, mark: Callable[[], Callable[[], None]]) -> None:
+        self._writer = writer
         self._mark = mark
         self._unmark: Callable[[], None] | None = None
-        self._range: Any = None
-        self._graph_range: Any = None
+        self._range: object = None
+        self._graph_range: object = None
         self._marks_for_graph = False
         self.is_planned = False
-        self.announces = False
+        self.prints_when_done = False
         self._steps_to_skip = 0
         self._steps_to_record: int | None = None
         self._is_finishing = False
         self._has_step_calls = False
         self._backward_calls = 0
-        # The optimizers of the first turn; the last of them ends each step.
-        self._turn: list[int] = []
-        self._knows_turn = False
+        # The optimizers in the order of their first updates; the last of them ends each step.
+        self._update_order: list[int] = []
+        self._knows_update_order = False
 
     def plan(self, skip: int, steps: int | None) -> None:
         self.close()
@@ -61,28 +60,28 @@ class Window:
 
     @property
     def _counts_steps(self) -> bool:
-        return self._has_step_calls or bool(self._turn)
+        return self._has_step_calls or bool(self._update_order)
 
     def before_backward(self, has_optimizer: Callable[[], bool]) -> None:
-        """A long job should not have to end before it hears that its window cannot move."""
+        """Warn early that no step is ever counted, since a long job would say so only at its end."""
         self._backward_calls += 1
         is_waiting = (self._steps_to_skip or self._steps_to_record) and not self._counts_steps
         if (
             is_waiting
-            and self._backward_calls == _PATIENCE_IN_BACKWARD_CALLS
+            and self._backward_calls == _BACKWARD_CALLS_BEFORE_WARNING
             and not has_optimizer()
         ):
             warn_once("no steps", f"no step has ended so far, so the window waits. {_HOW_TO_COUNT}")
 
     def start_marking(self) -> None:
         if self._unmark is None:
-            self._recorder.sink.open()
-            self._recorder.active = True
+            self._writer.sink.open()
+            self._writer.active = True
             self._unmark = self._mark()
 
     def stop_marking(self) -> None:
         unmark, self._unmark = self._unmark, None
-        self._recorder.active = False
+        self._writer.active = False
         if unmark is not None:
             unmark()
 
@@ -90,7 +89,7 @@ class Window:
         if self._range is None:
             # What marking notes as it starts, such as the tensors that exist, belongs in the window.
             self.stop_marking()
-            self._recorder.sink.open()
+            self._writer.sink.open()
             self._range = self._start(())
         self.start_marking()
 
@@ -99,17 +98,17 @@ class Window:
         self._end(self._range)
         self._range = None
 
-    def _start(self, attrs: tuple[tuple[str, Any], ...]) -> Any:
-        label = self._recorder.label(Kind.WINDOW, "", attrs)
-        return None if label is None else self._recorder.sink.start(label, None)
+    def _start(self, attrs: Attributes) -> object:
+        label = self._writer.label(Kind.WINDOW, "", attrs)
+        return None if label is None else self._writer.sink.start(label, None)
 
-    def _end(self, started: Any) -> None:
+    def _end(self, started: object) -> None:
         if started is not None:
-            self._recorder.sink.end(started)
+            self._writer.sink.end(started)
 
     def begin_graph_capture(self) -> None:
         """Replays in a window can only be attributed if their capture was marked, whenever it was."""
-        if self._recorder.sink.links_graph_nodes:
+        if self._writer.sink.links_graph_nodes:
             self._marks_for_graph = self._unmark is None
             self.start_marking()
             self._graph_range = self._start((("graph", True),))
@@ -122,20 +121,22 @@ class Window:
 
     def after_step_call(self) -> None:
         # A call right after an update that has been counted ends that same step.
-        is_counted = not self._has_step_calls and bool(self._turn)
+        is_counted = not self._has_step_calls and bool(self._update_order)
         self._has_step_calls = True
-        if self._recorder.active:
-            self._recorder.mark(Kind.STEP)
+        if self._writer.active:
+            self._writer.mark(Kind.STEP)
         if not is_counted:
             self._advance()
 
     def after_update(self, optimizer: int) -> None:
         if self._has_step_calls or self._graph_range is not None:
             return
-        self._knows_turn = self._knows_turn or optimizer in self._turn
-        if not self._knows_turn:
-            self._turn.append(optimizer)
-        if self._turn == [optimizer] or (self._knows_turn and optimizer == self._turn[-1]):
+        self._knows_update_order = self._knows_update_order or optimizer in self._update_order
+        if not self._knows_update_order:
+            self._update_order.append(optimizer)
+        if self._update_order == [optimizer] or (
+            self._knows_update_order and optimizer == self._update_order[-1]
+        ):
             self._advance()
 
     def _advance(self) -> None:
@@ -154,8 +155,8 @@ class Window:
     def _finish(self) -> None:
         """This comes a step after the window, so that other ranks have finished theirs."""
         self._is_finishing = False
-        if self.announces and torch.cuda.is_initialized():
+        if self.prints_when_done and torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        self._recorder.sink.close()
-        if self.announces:
+        self._writer.sink.close()
+        if self.prints_when_done:
             print("pyprof: the window is recorded. Ctrl-C gives the report now.", file=sys.stderr)

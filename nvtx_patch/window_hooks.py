@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch.utils.data._utils import worker
 
-from pyprof.nvtx_patch.hooks.backward import ENGINE_ENTRY
-from pyprof.nvtx_patch.patching.interception import intercepted, warn_once
+from pyprof.nvtx_patch.patching.interception import intercept, warn_once
+from pyprof.nvtx_patch.patching.late_imports import intercept_private
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import (
+    ENGINE_ENTRIES,
+    PROGRAM_PROFILER_START,
+    WORKER_LOOP,
+)
 from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 from pyprof.nvtx_patch.sinks.sink import Sink
 from pyprof.nvtx_patch.window import Window
@@ -20,37 +23,44 @@ def install(
     patches: Patches,
     window: Window,
     sink: Sink,
-    abandon: Callable[[], None],
+    discard_capture: Callable[[], None],
     has_optimizer: Callable[[], bool],
 ) -> None:
     def before(owner: object, name: str, action: Callable[..., None]) -> None:
-        hooked = intercepted(getattr(owner, name), lambda frame, args, kwargs: action(*args[:1]))
-        patches.replace(owner, name, hooked)
+        intercept(patches, owner, name, lambda frame, args, kwargs: action(*args[:1]))
 
     def after(owner: object, name: str, action: Callable[[], None]) -> None:
-        patches.replace(owner, name, intercepted(getattr(owner, name), lambda *_: action))
+        intercept(patches, owner, name, lambda *_: action)
+
+    def before_profiler(action: Callable[[], None]) -> None:
+        if not PROGRAM_PROFILER_START.is_missing():
+            intercept_private(patches, PROGRAM_PROFILER_START, lambda *_: action())
+            return
+        # Unnoticed, a second profiler would raise. These are the usual ways to start one.
+        before(torch.profiler.profile, "start", lambda _: action())
+        before(torch.autograd.profiler.profile, "__enter__", lambda _: action())
 
     after(torch.cuda.profiler, "start", lambda: None if window.is_planned else window.open())
     before(torch.cuda.profiler, "stop", lambda: None if window.is_planned else window.close())
     before(torch.cuda.CUDAGraph, "capture_begin", lambda _: window.begin_graph_capture())
     after(torch.cuda.CUDAGraph, "capture_end", window.end_graph_capture)
-    for owner in (torch.autograd, torch.autograd.graph):
-        before(owner, ENGINE_ENTRY, lambda _: window.before_backward(has_optimizer))
+    for entry in ENGINE_ENTRIES:
+        intercept_private(patches, entry, lambda *_: window.before_backward(has_optimizer))
     # A spawned loader worker imports torch or the script anew. Marking it would only slow it.
-    before(worker, "_worker_loop", lambda *_: abandon())
+    intercept_private(patches, WORKER_LOOP, lambda *_: discard_capture())
     if isinstance(sink, EmbeddedSink):
-        before(torch.autograd.profiler, "_prepare_profiler", lambda _: sink.give_way())
-        before(torch.autograd.profiler.emit_nvtx, "__enter__", _switch_off)
+        before_profiler(sink.stop_for_other_profiler)
+        before(torch.autograd.profiler.emit_nvtx, "__enter__", _disable)
     else:
-        before(torch.autograd.profiler, "_prepare_profiler", _warn_of_competition)
+        before_profiler(_warn_of_second_profiler)
 
 
-def _switch_off(emit_nvtx: Any) -> None:
+def _disable(emit_nvtx: torch.autograd.profiler.emit_nvtx) -> None:
     """With no nsys to listen, it would only displace the embedded recorder."""
     emit_nvtx.enabled = False
 
 
-def _warn_of_competition(config: object) -> None:
+def _warn_of_second_profiler() -> None:
     warn_once(
         "profiler",
         "the program uses torch.profiler under nsys. The two compete for the GPU's tracing, so "

@@ -34,17 +34,18 @@ _EMBEDDED_NAME = re.compile(DOMAIN + r"#([0-9]{1,9})#([0-9]{0,20})")
 
 
 class Kind(enum.Enum):
-    """What a marker stands for. *seq* is the thread's autograd sequence number."""
+    """What a marker stands for. A sequence number is autograd's, counted for each thread."""
 
-    # A range around one operator. Payload: seq on entry if grad mode is on, else none.
+    # A range around one operator. Payload: the next sequence number, if grad mode is on.
     OP = "op"
     # A range around a module call. name: the layer's path. attrs: type; model, if not 0.
     MODULE = "module"
-    # A range around one autograd node. Payload: its seq; none for AccumulateGrad.
+    # A range around one autograd node. Payload: its sequence number; none for AccumulateGrad.
     NODE = "node"
-    # A range around the autograd engine's entry. Payload: seq on entry. attrs: create_graph.
+    # A range around the autograd engine's entry. Payload: the next sequence number.
+    # attrs: create_graph.
     BACKWARD = "backward"
-    # An instant. Nodes numbered from the payload on were made outside any marked operator.
+    # An instant. Autograd nodes numbered from the payload on were made outside any marked operator.
     GAP = "gap"
     # A range of optimizer work. name: its class. attrs: action ("step", "zero_grad", "clip",
     # "scale"); optimizer, the ordinal that tells a process's optimizers apart.
@@ -53,7 +54,8 @@ class Kind(enum.Enum):
     DATA = "data"
     # An instant at which the program says that a step ended.
     STEP = "step"
-    # An instant that describes the process. attrs: rank, world_size, torch, cwd and so on.
+    # An instant that describes the process. attrs: rank, world_size, torch, cwd; lost_hooks, if any,
+    # with the missing torch name for each hook. A later one updates an earlier one.
     PROCESS = "process"
     # A range around what the program asked to record. attrs: graph, for a CUDA graph's capture.
     WINDOW = "window"
@@ -135,7 +137,7 @@ class Marker:
     kwargs: tuple[tuple[str, Value], ...] = ()
     frames: tuple[Frame, ...] = ()
     whole_stack: bool = False
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, object] = field(default_factory=dict)
 
 
 class NewerMarkerError(ValueError):
@@ -144,7 +146,7 @@ class NewerMarkerError(ValueError):
 
 def encode(marker: Marker) -> str:
     """The marker's text, in ASCII. One that would be too long loses its arguments, then its stack."""
-    body: dict[str, Any] = {"k": marker.kind.value, "n": marker.name}
+    body: dict[str, object] = {"k": marker.kind.value, "n": marker.name}
     if marker.args is not None:
         body["a"] = [_write_value(value) for value in marker.args]
     if marker.kwargs:
@@ -215,13 +217,13 @@ def read_embedded_texts(metadata: object) -> list[str]:
         return []
 
 
-def _to_text(body: dict[str, Any]) -> str:
+def _to_text(body: dict[str, object]) -> str:
     return f"{PREFIX}{VERSION} {json.dumps(body, separators=(',', ':'))}"
 
 
-def _write_value(value: Value) -> Any:
+def _write_value(value: Value) -> object:
     if isinstance(value, TensorSpec):
-        tensor: dict[str, Any] = {"t": value.shape, "d": value.dtype}
+        tensor: dict[str, object] = {"t": value.shape, "d": value.dtype}
         if value.requires_grad is not None:
             tensor["g"] = int(value.requires_grad)
         return tensor
@@ -238,12 +240,13 @@ def _write_value(value: Value) -> Any:
     return value
 
 
-def _read_value(raw: Any) -> Value:
+def _read_value(raw: object) -> Value:
     if isinstance(raw, list):
         return tuple(map(_read_value, raw))
+    if raw is None or isinstance(raw, bool | int | float | str):
+        return raw
     if not isinstance(raw, dict):
-        scalar: Value = raw
-        return scalar
+        raise TypeError(f"not a JSON value: {raw!r}")
     if "t" in raw:
         return _read_tensor(raw)
     if "l" in raw:
@@ -264,13 +267,13 @@ def _read_tensor(raw: dict[str, Any]) -> TensorSpec:
     )
 
 
-def _integer(raw: Any) -> int:
+def _integer(raw: object) -> int:
     if type(raw) is not int or abs(raw) >= 2**63:
         raise ValueError(f"not a 64-bit integer: {raw!r}")
     return raw
 
 
-def _optional_integer(raw: Any) -> int | None:
+def _optional_integer(raw: object) -> int | None:
     return None if raw is None else _integer(raw)
 
 

@@ -1,6 +1,8 @@
 """Starts capture in each Python process under `pyprof run`, once that process has imported torch.
 
 Importing torch from here would be too early: a script may first set variables that torch reads.
+This file uses the standard library alone, and not wrapt's import hooks, because it also runs in
+interpreters that have neither pyprof nor wrapt, and in programs that never import torch.
 """
 
 from __future__ import annotations
@@ -10,7 +12,6 @@ import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 
 def _start_capture() -> None:
@@ -37,16 +38,16 @@ class _AfterTorch:
             self._is_searching = False
         if spec is None or spec.loader is None:
             return spec
-        loader: Any = spec.loader
+        loader = spec.loader
         execute = loader.exec_module
 
         def execute_and_start(module: ModuleType) -> None:
-            del loader.exec_module
+            del vars(loader)["exec_module"]
             execute(module)
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
             _start_capture()
 
-        loader.exec_module = execute_and_start
+        vars(loader)["exec_module"] = execute_and_start
         return spec
 
 

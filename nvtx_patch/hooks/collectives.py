@@ -11,17 +11,30 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
 from pyprof.nvtx_patch.marking.operators import Operator
+from pyprof.nvtx_patch.patching import torch_internals
 from pyprof.nvtx_patch.patching.decorators import patch_inside_decorator
-from pyprof.nvtx_patch.patching.interception import End, intercepted, never_compiled, shielded
+from pyprof.nvtx_patch.patching.interception import (
+    Args,
+    End,
+    Kwargs,
+    call_safely,
+    intercept,
+    never_compiled,
+)
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.private_names import Hook
+from pyprof.nvtx_patch.patching.torch_internals import without_torch_function
+
+if TYPE_CHECKING:
+    from pyprof.nvtx_patch.patching.torch_internals import DispatchKeys
 
 # Each kind of collective, and the c10d operators that carry it out.
 _KINDS = {
@@ -49,39 +62,39 @@ _BLOCKING_FUNCTIONS = """
 """
 # Every call passes this key, below autograd and tensor subclasses, and c10d has no kernel on it.
 _KEY = "BackendSelect"
-_BELOW_KEY = torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, _KEY))
 _WAIT = Operator("work_wait")
 
 
-def install(patches: Patches, recorder: Recorder) -> None:
+def install(patches: Patches, writer: MarkerWriter) -> None:
     if not dist.is_available():
         return
-    ranges = _CollectiveRanges(recorder)
+    ranges = _CollectiveRanges(writer)
     library = torch.library.Library("c10d", "IMPL")
-    patches.on_undo(library._destroy)
+    patches.on_undo(partial(torch_internals.destroy_library, library))
     for kind, names in _KINDS.items():
         for name in filter(partial(hasattr, torch.ops.c10d), names.split()):
-            if not torch._C._dispatch_has_kernel_for_dispatch_key(f"c10d::{name}", _KEY):
+            if not torch_internals.has_kernel_for_key(f"c10d::{name}", _KEY):
                 kernel = _kernel(getattr(torch.ops.c10d, name).default, kind, ranges)
                 library.impl(name, kernel, _KEY, with_keyset=True)
     for name in _BLOCKING_FUNCTIONS.split():
         if hasattr(dist, name):
             patch_inside_decorator(patches, getattr(dist, name), ranges.begin_blocking_call)
-    patches.replace(dist.Work, "wait", intercepted(dist.Work.wait, ranges.begin_wait))
+    intercept(patches, dist.Work, "wait", ranges.begin_wait)
 
 
-def _kernel(overload: Any, kind: str, ranges: _CollectiveRanges) -> Callable[..., Any]:
-    redispatch = overload._handle.redispatch_boxed
+def _kernel(overload: object, kind: str, ranges: _CollectiveRanges) -> Callable[..., object]:
+    redispatch = torch_internals.operator_handle(overload).redispatch_boxed
+    keys_below = torch_internals.dispatch_keys_after(torch_internals.BACKEND_SELECT_KEY)
 
     @never_compiled
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        end = shielded(ranges.begin_collective, kind, sys._getframe(), args)
+    def kernel(keys: DispatchKeys, *args: object, **kwargs: object) -> object:
+        end = call_safely(ranges.begin_collective, kind, sys._getframe(), args)
         try:
-            with torch._C.DisableTorchFunction():
-                return redispatch(keys & _BELOW_KEY, *args, **kwargs)
+            with without_torch_function():
+                return redispatch(keys & keys_below, *args, **kwargs)
         finally:
             if end is not None:
-                shielded(end)
+                call_safely(end)
 
     return kernel
 
@@ -93,12 +106,13 @@ class _Thread(threading.local):
 
 
 class _CollectiveRanges:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, writer: MarkerWriter) -> None:
+        self._writer = writer
         self._thread = _Thread()
-        self._marked_graph_task = -1
+        self._marks_ddp_wait = torch_internals.is_available(Hook.DDP_WAIT)
+        self._marked_graph_task = torch_internals.NO_GRAPH_TASK
 
-    def begin_blocking_call(self, *_: Any) -> End | None:
+    def begin_blocking_call(self, *_: object) -> End | None:
         if self._thread.is_in_blocking_call:
             return None
         self._thread.is_in_blocking_call = True
@@ -110,53 +124,53 @@ class _CollectiveRanges:
         if end is not None:
             end()
 
-    def begin_collective(self, kind: str, frame: FrameType, args: tuple[Any, ...]) -> End | None:
+    def begin_collective(self, kind: str, frame: FrameType, args: Args) -> End | None:
         thread = self._thread
-        if thread.pending is not None or not self._recorder.is_recording():
+        if thread.pending is not None or not self._writer.is_recording():
             return None
-        position = next(n for n, arg in enumerate(args) if isinstance(arg, torch.ScriptObject))
-        group_size = dist.ProcessGroup.unbox(args[position]).size()
-        with torch._C.DisableTorchFunction():
+        position, group = next(
+            (n, arg) for n, arg in enumerate(args) if isinstance(arg, torch.ScriptObject)
+        )
+        group_size = dist.ProcessGroup.unbox(group).size()
+        with without_torch_function():
             buffers = [] if kind == "barrier" else [list(_tensors(x)) for x in args[:position]]
             size = max((sum(map(_size, tensors)) for tensors in buffers), default=0)
-        facts = {"collective": kind, "bytes": size, "group_size": group_size}
+        params: Kwargs = {"collective": kind, "bytes": size, "group_size": group_size}
         operands = tuple(tensors[0] if len(tensors) == 1 else tensors for tensors in buffers)
-        if kind == "all_reduce":
+        if kind == "all_reduce" and self._marks_ddp_wait:
             self._mark_end_of_reduction()
-        end = self._recorder.begin_operator(
-            Operator(_NAMES.get(kind, kind)), frame, operands, facts
-        )
+        end = self._writer.begin_operator(Operator(_NAMES.get(kind, kind)), frame, operands, params)
         if not thread.is_in_blocking_call:
             return end
         thread.pending = end
         return None
 
-    def begin_wait(self, frame: FrameType, *_: Any) -> End | None:
+    def begin_wait(self, frame: FrameType, *_: object) -> End | None:
         if self._thread.pending is not None:
             return None
-        return self._recorder.begin_operator(_WAIT, frame, (), {})
+        return self._writer.begin_operator(_WAIT, frame, (), {})
 
     def _mark_end_of_reduction(self) -> None:
         """DDP waits for its buckets in a callback that it queues after it has started the last.
 
         So a callback queued now runs before it, and one that is queued from there runs after it.
         """
-        node, graph_task = torch._C._current_autograd_node(), torch._C._current_graph_task_id()
+        node, graph_task = torch_internals.current_node(), torch_internals.current_graph_task()
         is_gradient_hook = node is not None and node.name().endswith("AccumulateGrad")
         if not is_gradient_hook or graph_task == self._marked_graph_task:
             return
         self._marked_graph_task = graph_task
-        queue = torch.autograd.Variable._execution_engine.queue_callback
-        recorder = self._recorder
+        queue = torch_internals.queue_engine_callback
+        writer = self._writer
 
         def begin() -> None:
-            if (label := recorder.label(Kind.OP, "ddp_finalize")) is not None:
-                queue(partial(shielded, recorder.sink.end, recorder.sink.start(label, None)))
+            if (label := writer.label(Kind.OP, "ddp_finalize")) is not None:
+                queue(partial(call_safely, writer.sink.end, writer.sink.start(label, None)))
 
-        queue(partial(shielded, begin))
+        queue(partial(call_safely, begin))
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
+def _tensors(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, list | tuple):
@@ -165,5 +179,5 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 
 
 def _size(tensor: torch.Tensor) -> int:
-    stored = tensor._values() if tensor.is_sparse else tensor
+    stored = torch_internals.sparse_values(tensor) if tensor.is_sparse else tensor
     return stored.numel() * stored.element_size()

@@ -6,44 +6,48 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from types import FrameType, MethodType
-from typing import Any
+from typing import Any, cast
 
-from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, Function
 
 from pyprof.markers import Kind
 from pyprof.nvtx_patch.marking.frames import stack_key
-from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
 from pyprof.nvtx_patch.marking.operators import Operator
-from pyprof.nvtx_patch.patching.interception import End, intercepted, never_compiled
+from pyprof.nvtx_patch.patching.interception import Args, End, Kwargs, intercepted, never_compiled
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import FunctionBase, function_class_of
 
 
-def install(patches: Patches, recorder: Recorder) -> None:
+def install(patches: Patches, writer: MarkerWriter) -> None:
     @never_compiled
-    def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        base: Any = super(_SingleLevelFunction, cls)
+    def apply(cls: type, /, *args: object, **kwargs: object) -> object:
+        base: Any = super(FunctionBase, cls)
         return base.apply(*args, **kwargs)
 
-    def begin(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
-        operator = Operator(args[0].__name__, follows_autocast=False)
-        return recorder.begin_operator(operator, frame, args[1:], kwargs)
+    def begin(frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
+        operator = Operator(cast("type", args[0]).__name__, follows_autocast=False)
+        return writer.begin_operator(operator, frame, args[1:], kwargs)
 
     # `Function.apply` ends in `super().apply`. Stepping in there also catches an `apply` that was
     # bound before init(), and leaves alone the method that torch.compile recognises.
-    marked_apply: Any = classmethod(intercepted(apply, begin))
+    marked_apply: object = classmethod(intercepted(apply, begin))
     if inspect.ismethod(Function.apply):
-        patches.replace(_SingleLevelFunction, "apply", marked_apply)
+        patches.replace(FunctionBase, "apply", marked_apply)
         return
 
-    def mark_instant(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def mark_instant(frame: FrameType, args: Args, kwargs: Kwargs) -> None:
         caller = frame.f_back
-        if (caller and caller.f_code is apply.__code__) or not recorder.is_recording():
+        if (caller and caller.f_code is apply.__code__) or not writer.is_recording():
             return
-        label = recorder.label(Kind.OP, args[0]._forward_cls.__name__, (), stack_key(caller, None))
+        label = writer.label(
+            Kind.OP, function_class_of(args[0]).__name__, (), stack_key(caller, None)
+        )
         if label is not None:
-            # The node has its number already.
-            recorder.sink.push(label, recorder.mark_any_gap() - 1)
-            recorder.sink.pop()
+            next_number = writer.mark_any_gap()
+            # The autograd node has its number already.
+            writer.sink.push(label, None if next_number is None else next_number - 1)
+            writer.sink.pop()
 
     # From torch 2.14 on, `Function.apply` is the C method itself. One that was bound earlier, as
     # torch.compile's is, shows only when it makes its context. That is enough to pair its node.
@@ -52,12 +56,12 @@ def install(patches: Patches, recorder: Recorder) -> None:
     patches.replace(BackwardCFunction, "__init__", new_context)
 
 
-def wrap(patches: Patches, recorder: Recorder, owner: object, name: str) -> None:
+def wrap(patches: Patches, writer: MarkerWriter, owner: object, name: str) -> None:
     if patches.is_replaced(owner, name):
         return
-    begin = partial(recorder.begin_operator, Operator(name, follows_autocast=False))
+    begin = partial(writer.begin_operator, Operator(name, follows_autocast=False))
 
-    def marked(function: Callable[..., Any]) -> Callable[..., Any]:
+    def marked(function: Callable[..., object]) -> Callable[..., object]:
         wrapper = intercepted(function, begin)
         vars(wrapper)["__prepare_scriptable__"] = lambda: function  # what TorchScript compiles
         return wrapper

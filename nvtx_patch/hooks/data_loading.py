@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 from types import FrameType
-from typing import Any
-
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
-from pyprof.nvtx_patch.patching.interception import End, intercepted
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
+from pyprof.nvtx_patch.patching import torch_internals
+from pyprof.nvtx_patch.patching.interception import Args, End, Kwargs
+from pyprof.nvtx_patch.patching.late_imports import intercept_private
 from pyprof.nvtx_patch.patching.patches import Patches
 
 
-def install(patches: Patches, recorder: Recorder) -> None:
-    def begin(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
-        if not recorder.is_recording():
+def install(patches: Patches, writer: MarkerWriter) -> None:
+    def begin(frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
+        if not writer.is_recording():
             return None
-        return recorder.begin(Kind.DATA, "DataLoader", _configuration(args[0]), frame)
+        return writer.begin(Kind.DATA, "DataLoader", _configuration(args[0]), frame)
 
-    next_batch = intercepted(_BaseDataLoaderIter.__next__, begin)
-    patches.replace(_BaseDataLoaderIter, "__next__", next_batch)
+    intercept_private(patches, torch_internals.NEXT_BATCH, begin)
 
 
-def _configuration(batches: _BaseDataLoaderIter) -> Attributes:
-    batch_size = getattr(batches._index_sampler, "batch_size", None)
-    prefetch_factor = getattr(batches, "_prefetch_factor", None)
+def _configuration(batches: object) -> Attributes:
+    batch_size = getattr(torch_internals.loader_sampler(batches), "batch_size", None)
+    prefetch_factor = getattr(batches, torch_internals.PREFETCH_FACTOR, None)
     return (
-        ("num_workers", int(batches._num_workers)),
+        ("num_workers", int(torch_internals.loader_workers(batches))),
         ("batch_size", batch_size if isinstance(batch_size, int) else None),
-        ("pin_memory", bool(batches._pin_memory)),
+        ("pin_memory", bool(torch_internals.loader_pins_memory(batches))),
         ("prefetch_factor", None if prefetch_factor is None else int(prefetch_factor)),
-        ("persistent_workers", bool(batches._persistent_workers)),
+        ("persistent_workers", bool(torch_internals.loader_keeps_workers(batches))),
     )

@@ -10,45 +10,65 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from types import FrameType
-from typing import Any
+from types import FrameType, ModuleType
+from typing import Protocol, cast
 
-import torch
 from torch.overrides import TorchFunctionMode
 
 from pyprof.markers import Kind
 from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins, Origins, module_at
-from pyprof.nvtx_patch.marking.arguments import arguments_key
+from pyprof.nvtx_patch.marking.arguments import ArgumentsKey, arguments_key
 from pyprof.nvtx_patch.marking.frames import NO_STACK
 from pyprof.nvtx_patch.marking.layer_names import Layer, LayerNames
-from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder, next_sequence_number
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
 from pyprof.nvtx_patch.marking.operators import Operator, operator_of
-from pyprof.nvtx_patch.mode.dynamo import UnguardedMode
-from pyprof.nvtx_patch.patching.interception import End, intercepted, never_compiled, shielded
-from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.mode.dynamo import DynamoAwareMode
+from pyprof.nvtx_patch.patching import torch_internals
+from pyprof.nvtx_patch.patching.interception import (
+    Args,
+    End,
+    Kwargs,
+    call_safely,
+    intercepted,
+    never_compiled,
+)
+from pyprof.nvtx_patch.patching.late_imports import intercept_private, when_imported
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.private_names import PrivateName
+from pyprof.nvtx_patch.patching.torch_internals import (
+    NO_GRAPH_TASK,
+    current_graph_task,
+    pop_function_mode,
+    push_function_mode,
+)
 
-_GENERATED_MODULES = "torch._inductor.runtime.compile_tasks"
 _FORWARD_RUNS_KEPT = 1024
 
 
 def install(
     patches: Patches,
-    recorder: Recorder,
-    mode: UnguardedMode,
+    writer: MarkerWriter,
+    mode: DynamoAwareMode,
     origins: KernelOrigins,
-    names: LayerNames,
+    names: LayerNames | None,
 ) -> None:
-    runs = _GraphRuns(patches, recorder, mode, origins, names)
+    runs = _GraphRuns(patches, writer, mode, origins, names)
 
-    def follow(module: Any) -> None:
-        graph = getattr(module, "CompiledFxGraph", None)
-        if graph is not None and graph.__module__ == module.__name__:
-            patches.replace(graph, "__call__", intercepted(graph.__call__, runs.begin))
+    def follow(name: PrivateName, module: ModuleType) -> None:
+        # One of the two modules may only have imported the class from the other.
+        if getattr(name.owner(), "__module__", None) == name.module:
+            intercept_private(patches, name, runs.begin)
 
-    # Older releases define the class in the second.
-    for home in ("output_code", "codecache"):
-        when_imported(patches, f"torch._inductor.{home}", follow)
+    for name in torch_internals.RUN_GRAPH:
+        when_imported(patches, name.module, partial(follow, name))
+
+
+class _CompiledGraph(Protocol):
+    cache_key: str
+
+
+class _TritonKernel(Protocol):
+    def run(self, *args: object, **kwargs: object) -> object: ...
 
 
 @dataclass
@@ -74,13 +94,13 @@ class _GraphRuns:
     def __init__(
         self,
         patches: Patches,
-        recorder: Recorder,
-        mode: UnguardedMode,
+        writer: MarkerWriter,
+        mode: DynamoAwareMode,
         origins: KernelOrigins,
-        names: LayerNames,
+        names: LayerNames | None,
     ) -> None:
         self._patches = patches
-        self._recorder = recorder
+        self._writer = writer
         self._mode = mode
         self._origins = origins
         self._names = names
@@ -89,25 +109,26 @@ class _GraphRuns:
         # By the sequence number of the graph's autograd node: one graph can serve many layers.
         self._forward_layers: dict[int, dict[str, Layer]] = {}
 
-    def begin(self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
-        if not self._recorder.is_recording():
+    def begin(self, frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
+        if not self._writer.is_recording():
             return None
-        graph, outer = args[0], self._thread.run
-        self._mark_kernels(sys.modules.get(f"{_GENERATED_MODULES}.{graph.cache_key}"))
+        graph, outer = cast("_CompiledGraph", args[0]), self._thread.run
+        generated = f"{torch_internals.GENERATED_MODULES_PREFIX}.{graph.cache_key}"
+        self._mark_kernels(sys.modules.get(generated))
         origins = self._origins.of(graph)
         layers = {} if origins is None else self._layers(origins, frame)
-        run = _Run(origins, layers, is_backward=torch._C._current_graph_task_id() != -1)
+        run = _Run(origins, layers, is_backward=current_graph_task() != NO_GRAPH_TASK)
         # Where a function was compiled, rather than a module, no module's range is open.
         root = None if origins is None or run.is_backward else layers.get(origins.owner or "")
         end_root = None
         if root is not None:
-            end_root = self._recorder.begin(Kind.MODULE, root.name, _attributes(root), frame)
+            end_root = self._writer.begin(Kind.MODULE, root.name, _attributes(root), frame)
         self._thread.run = run
         had_mode = self._mode.leave_stack()
-        torch._C._push_on_torch_function_stack(_ExternalCalls(self))
+        push_function_mode(_ExternalCalls(self))
 
         def end() -> None:
-            torch._C._pop_torch_function_stack()
+            pop_function_mode()
             if had_mode:
                 self._mode.attach()
             self._thread.run = outer
@@ -117,10 +138,10 @@ class _GraphRuns:
         return end
 
     def begin_call(
-        self, operator: Operator, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, operator: Operator, frame: FrameType, args: Args, kwargs: Kwargs
     ) -> End | None:
         run = self._thread.run
-        if run is None or not self._recorder.is_recording():
+        if run is None or not self._writer.is_recording():
             return None
         arguments, layer = arguments_key(operator, args, kwargs), run.layer_at(frame)
         if layer is None:
@@ -134,23 +155,28 @@ class _GraphRuns:
             depth += self._push(Kind.OP, operator.name, (), arguments)
         return partial(self._pop, depth)
 
-    def _push(self, kind: Kind, name: str, attrs: Attributes, arguments: Any = None) -> int:
+    def _push(
+        self, kind: Kind, name: str, attrs: Attributes, arguments: ArgumentsKey | None = None
+    ) -> int:
         """How many ranges were opened."""
-        label = self._recorder.label(kind, name, attrs, NO_STACK, arguments)
+        label = self._writer.label(kind, name, attrs, NO_STACK, arguments)
         if label is None:
             return 0
-        self._recorder.sink.push(label, None)
+        self._writer.sink.push(label, None)
         return 1
 
     def _pop(self, depth: int) -> None:
         for _ in range(depth):
-            self._recorder.sink.pop()
+            self._writer.sink.pop()
 
     def _layers(self, origins: Origins, frame: FrameType | None) -> dict[str, Layer]:
+        if self._names is None:
+            return {}
         if origins.is_backward:
-            node = torch._C._current_autograd_node()
-            return {} if node is None else self._forward_layers.get(node._sequence_nr(), {})
-        compiled_code = sys.modules["torch._dynamo.utils"].orig_code_map
+            node = torch_internals.current_node()
+            number = None if node is None else torch_internals.sequence_number_of(node)
+            return {} if number is None else self._forward_layers.get(number, {})
+        compiled_code = torch_internals.compiled_code()
         while frame is not None and frame.f_code not in compiled_code:
             frame = frame.f_back
         layers = {
@@ -158,13 +184,14 @@ class _GraphRuns:
             for path in origins.paths
             if frame is not None and (module := module_at(path, frame)) is not None
         }
-        # A graph that makes no node must not displace the one that made the last.
-        self._forward_layers.setdefault(next_sequence_number() - 1, layers)
+        if (next_number := torch_internals.next_sequence_number()) is not None:
+            # A graph that makes no autograd node must not displace the one that made the last.
+            self._forward_layers.setdefault(next_number - 1, layers)
         if len(self._forward_layers) > _FORWARD_RUNS_KEPT:
             del self._forward_layers[next(iter(self._forward_layers))]
         return layers
 
-    def _mark_kernels(self, generated: Any) -> None:
+    def _mark_kernels(self, generated: ModuleType | None) -> None:
         if generated is None or id(generated) in self._prepared:
             return
         self._prepared.add(id(generated))
@@ -176,7 +203,7 @@ class _GraphRuns:
                 self._patches.replace(generated, name, _Launcher(kernel, begin))
 
     def _begin_kernel(
-        self, operator: Operator, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, operator: Operator, frame: FrameType, args: Args, kwargs: Kwargs
     ) -> End | None:
         # The keywords are a stream and a grid.
         return self.begin_call(operator, frame, args, {})
@@ -185,11 +212,11 @@ class _GraphRuns:
 class _Launcher:
     """Stands in for a Triton kernel. The kernel itself stays as it is, since Inductor pickles it."""
 
-    def __init__(self, kernel: Any, begin: Callable[..., End | None]) -> None:
+    def __init__(self, kernel: _TritonKernel, begin: Callable[..., End | None]) -> None:
         self._kernel = kernel
         self.run = intercepted(lambda *args, **kwargs: kernel.run(*args, **kwargs), begin)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._kernel, name)
 
 
@@ -203,21 +230,19 @@ class _ExternalCalls(TorchFunctionMode):
     @never_compiled
     def __torch_function__(
         self,
-        func: Callable[..., Any],
+        func: Callable[..., object],
         types: Sequence[type],
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        end = shielded(self._begin, func, sys._getframe(), args, kwargs or {})
+        args: Args = (),
+        kwargs: Kwargs | None = None,
+    ) -> object:
+        end = call_safely(self._begin, func, sys._getframe(), args, kwargs or {})
         try:
             return func(*args, **(kwargs or {}))
         finally:
             if end is not None:
-                shielded(end)
+                call_safely(end)
 
-    def _begin(
-        self, func: Any, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> End | None:
+    def _begin(self, func: object, frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
         operator = operator_of(func)
         return None if operator is None else self._runs.begin_call(operator, frame, args, kwargs)
 

@@ -8,30 +8,50 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import takewhile
-from types import FrameType
-from typing import Any
+from types import FrameType, ModuleType
+from typing import Protocol, cast
 
+from torch import fx
 from torch.nn import Module
 
-from pyprof.nvtx_patch.patching.interception import intercepted
-from pyprof.nvtx_patch.patching.late_imports import when_imported
+from pyprof.nvtx_patch.patching import torch_internals
+from pyprof.nvtx_patch.patching.interception import Args, Kwargs
+from pyprof.nvtx_patch.patching.late_imports import intercept_private, when_imported
+from pyprof.nvtx_patch.patching.objects import has_type
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.private_names import PrivateName
 
-_REPORT = "set_kernel_post_grad_provenance_tracing"
-# The function's home, then the modules that take their own reference to it.
-_REPORTERS = ("debug", "codegen.cpp", "codegen.triton")
 _ROOT = re.compile(r"\b([LG])\['(\w+)'\]")
 
 # For each kernel's name, the module behind each of its calls. Modules go by Dynamo's paths, which
 # start at a variable of the compiled frame: `L['self'].blocks.0`.
 _Calls = dict[str, list[str | None]]
+
+
+class _Lowering(Protocol):
+    """Inductor's ``GraphLowering``."""
+
+    graph: fx.Graph
+    is_backward: bool
+    cache_path: str
+
+
+class _ExternalKernel(Protocol):
+    origin_node: fx.Node | None
+    origins: Iterable[fx.Node]
+
+
+class _SchedulerNode(Protocol):
+    # Inductor's name for the buffer or operation that is scheduled.
+    node: object
+
+    def get_nodes(self) -> Iterable[_SchedulerNode]: ...
 
 
 @dataclass
@@ -51,10 +71,10 @@ class Origins:
         sites = defaultdict(list)
         for function in ast.walk(tree):
             if isinstance(function, ast.FunctionDef):
-                for node in ast.walk(function):
-                    if isinstance(node, ast.Call):
-                        name = ast.unparse(node.func).removesuffix(".run")
-                        sites[name].append((function.lineno, node.lineno))
+                for call in ast.walk(function):
+                    if isinstance(call, ast.Call):
+                        name = ast.unparse(call.func).removesuffix(".run")
+                        sites[name].append((function.lineno, call.lineno))
         by_line: dict[int, str | None] = {}
         for name, paths in self.calls.items():
             # Only within one function are calls written in the order in which they were reported.
@@ -65,64 +85,65 @@ class Origins:
 
 class KernelOrigins:
     def __init__(self) -> None:
-        self._in_progress: weakref.WeakKeyDictionary[Any, _Calls] = weakref.WeakKeyDictionary()
+        self._in_progress: weakref.WeakKeyDictionary[object, _Calls] = weakref.WeakKeyDictionary()
         # By the graph's identity: equal graphs of different layers share a source and a cache key.
         self._finished: dict[int, Origins] = {}
 
     def install(self, patches: Patches) -> None:
-        def follow_reports(module: Any) -> None:
-            report = getattr(module, _REPORT, None)
-            if report is not None and not hasattr(report, "__wrapped__"):
-                patches.replace(module, _REPORT, intercepted(report, self._note_call))
+        def follow_reports(name: PrivateName, module: ModuleType) -> None:
+            # A module that is imported late takes its reference to the patched function.
+            if not hasattr(name.find(), "__wrapped__"):
+                intercept_private(patches, name, self._note_call)
 
-        def follow_graphs(module: Any) -> None:
-            graph = module.CompiledFxGraph
-            patches.replace(graph, "__init__", intercepted(graph.__init__, self._note_graph))
-
-        for name in _REPORTERS:
-            when_imported(patches, f"torch._inductor.{name}", follow_reports)
-        when_imported(patches, "torch._inductor.output_code", follow_graphs)
+        for name in torch_internals.REPORT_KERNEL:
+            when_imported(patches, name.module, partial(follow_reports, name))
+        intercept_private(patches, torch_internals.MAKE_GRAPH, self._note_graph)
 
     def of(self, graph: object) -> Origins | None:
         return self._finished.get(id(graph))
 
-    def _note_call(self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        lowering = sys.modules["torch._inductor.virtualized"].V.graph
-        schedule, name = args[:2]
-        calls = self._in_progress.setdefault(lowering, {})
-        calls.setdefault(name, []).append(_deepest_common_path(_graph_nodes(schedule)))
+    def _note_call(self, frame: FrameType, args: Args, kwargs: Kwargs) -> None:
+        if (lowering := torch_internals.current_lowering()) is not None:
+            schedule, name = args[:2]
+            paths = self._in_progress.setdefault(lowering, {}).setdefault(str(name), [])
+            paths.append(_deepest_common_path(_fx_nodes(schedule)))
 
-    def _note_graph(self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        graph, _, lowering = args[:3]
+    def _note_graph(self, frame: FrameType, args: Args, kwargs: Kwargs) -> None:
+        graph, lowering = args[0], cast("_Lowering", args[2])
         if calls := self._in_progress.pop(lowering, None):
-            nodes = [node for node in lowering.graph.nodes if node.op == "call_function"]
-            paths = frozenset(path for node in nodes for path in _module_stack(node))
-            owner = _deepest_common_path(nodes)
+            fx_nodes = _function_calls(lowering.graph.nodes)
+            paths = frozenset(path for fx_node in fx_nodes for path in _module_stack(fx_node))
+            owner = _deepest_common_path(fx_nodes)
             origins = Origins(lowering.is_backward, lowering.cache_path, calls, paths, owner)
             self._finished[id(graph)] = origins
             weakref.finalize(graph, self._finished.pop, id(graph), None)
 
 
-def _graph_nodes(schedule: Any) -> Iterator[Any]:
-    """``schedule`` is an external kernel, or the scheduler's nodes that were fused into one."""
+def _fx_nodes(schedule: object) -> Iterator[fx.Node]:
+    """``schedule`` is an external kernel, or the scheduler nodes that were fused into one."""
     if hasattr(schedule, "origins"):
-        yield from [schedule.origin_node] if schedule.origin_node else schedule.origins
+        kernel = cast("_ExternalKernel", schedule)
+        yield from [kernel.origin_node] if kernel.origin_node else kernel.origins
         return
-    for scheduled in schedule:
-        if not isinstance(scheduled, type):  # the marks that turn a reduction on and off
-            for part in scheduled.get_nodes():
+    for scheduler_node in cast("Iterable[_SchedulerNode | type]", schedule):
+        if not isinstance(scheduler_node, type):  # classes turn a reduction on and off
+            for part in scheduler_node.get_nodes():
                 yield from getattr(part.node, "origins", ())
 
 
-def _module_stack(node: Any) -> list[str]:
-    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+def _function_calls(fx_nodes: Iterable[fx.Node]) -> list[fx.Node]:
+    return [fx_node for fx_node in fx_nodes if fx_node.op == "call_function"]
+
+
+def _module_stack(fx_node: fx.Node) -> list[str]:
+    stack = fx_node.meta.get("nn_module_stack") or fx_node.meta.get("fwd_nn_module_stack") or {}
     return [path for path, _ in stack.values()]
 
 
-def _deepest_common_path(nodes: Iterable[Any]) -> str | None:
-    calls = [node for node in nodes if node.op == "call_function"]
+def _deepest_common_path(fx_nodes: Iterable[fx.Node]) -> str | None:
+    calls = _function_calls(fx_nodes)
     # A view of another layer's output is none of that layer's work.
-    work = [node for node in calls if not getattr(node.target, "is_view", False)] or calls
+    work = [call for call in calls if not getattr(call.target, "is_view", False)] or calls
     levels = zip(*map(_module_stack, work), strict=False)
     common = [paths[0] for paths in takewhile(lambda paths: len(set(paths)) == 1, levels)]
     return common[-1] if common else None
@@ -130,22 +151,21 @@ def _deepest_common_path(nodes: Iterable[Any]) -> str | None:
 
 def module_at(path: str, frame: FrameType) -> Module | None:
     """What ``path`` leads to from the compiled frame. Following it runs none of the user's code."""
-    scope, names = _steps(path)
-    found: Any = frame.f_locals if scope == "L" else frame.f_globals
-    found = found.get(names[0])
+    scope, names = _split_path(path)
+    found: object = (frame.f_locals if scope == "L" else frame.f_globals).get(names[0])
     for name in names[1:]:
-        if type(found) in (list, tuple):
+        if type(found) is list or type(found) is tuple:
             found = found[int(name)] if name.isdecimal() and int(name) < len(found) else None
         else:
             members = found if type(found) is dict else getattr(found, "__dict__", {})
-            found = members.get("_modules", {}).get(name, members.get(name))
-    return found if issubclass(type(found), Module) else None
+            found = members.get(torch_internals.CHILDREN, {}).get(name, members.get(name))
+    return found if has_type(found, Module) else None
 
 
 @cache
-def _steps(path: str) -> tuple[str, tuple[str, ...]]:
+def _split_path(path: str) -> tuple[str, tuple[str, ...]]:
     root = _ROOT.search(path)
     if root is None:
         return "L", ("",)
     names = re.findall(r"\w+", path[root.end() :])
-    return root[1], (root[2], *(name for name in names if name != "_modules"))
+    return root[1], (root[2], *(name for name in names if name != torch_internals.CHILDREN))

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from pyprof.markers import Kind
 from pyprof.nvtx_patch.marking.layer_names import LayerNames
-from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
-from pyprof.nvtx_patch.patching.interception import shielded
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
+from pyprof.nvtx_patch.patching.interception import Args, Kwargs, call_safely
+from pyprof.nvtx_patch.patching.objects import has_type, live_instances
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import (
+    BUFFERS,
+    LOCAL_TENSOR,
+    PARAMETERS,
+    TorchDispatchMode,
+    current_dispatch_mode,
+    tree_leaves,
+    without_torch_function,
+)
 
 _OTHER = "other tensor"
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
@@ -25,38 +31,40 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 class Storages:
     """Follows storages, not tensors, so that views and tied weights count once."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.is_muted = False
+    def __init__(self, writer: MarkerWriter) -> None:
+        self._writer = writer
+        self.is_detached = False
         self._awaits_first_step = False
         self._has_stepped = False
         self._names = LayerNames()
-        self._finalizers: dict[int, weakref.finalize[Any, Any]] = {}
+        self._finalizers: dict[int, weakref.finalize[..., torch.UntypedStorage]] = {}
 
-    def install(self, patches: Patches, names: LayerNames | None, follows_new: bool) -> None:
-        """``follows_new`` is for recorders that do not hear from torch's allocator themselves."""
+    def install(
+        self, patches: Patches, names: LayerNames | None, needs_dispatch_mode: bool
+    ) -> None:
+        """``needs_dispatch_mode`` is for recorders that do not record allocations themselves."""
         self._names = names or LayerNames()
-        patches.on_undo(self._forget)
-        patches.on_undo(lambda: self.is_muted or shielded(self._name_known))
+        patches.on_undo(self._stop_following)
+        patches.on_undo(lambda: self.is_detached or call_safely(self._name_known))
         # Searching the heap would stall a step, so it is only repeated if training has yet to start.
         self._awaits_first_step = not self._has_stepped
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             for tensor, attrs in _existing_tensors(None):
                 self.follow(tensor, attrs)
-        if follows_new:
-            mode: Any = _NewTensors(self)
-            mode.__enter__()
-            patches.on_undo(lambda: shielded(mode.leave))
+        if needs_dispatch_mode:
+            mode = _NewTensors(self)
+            mode.enter()
+            patches.on_undo(lambda: call_safely(mode.leave))
 
-    def follow(self, tensor: Any, attrs: Attributes = ()) -> None:
+    def follow(self, tensor: object, attrs: Attributes = ()) -> None:
         storage = _storage_of(tensor)
         if storage is None or id(storage) in self._finalizers:
             return
         address, size = storage.data_ptr(), storage.nbytes()
         location = ("location", str(storage.device))
-        self._recorder.mark(Kind.MEMORY, (location, ("bytes", size), *attrs), address)
+        self._writer.mark(Kind.MEMORY, (location, ("bytes", size), *attrs), address)
         freed = partial(self._mark_free, id(storage), (location, ("bytes", -size)), address)
-        finalizer = self._finalizers[id(storage)] = weakref.finalize(storage, shielded, freed)
+        finalizer = self._finalizers[id(storage)] = weakref.finalize(storage, call_safely, freed)
         finalizer.atexit = False
 
     def after_step(self) -> None:
@@ -67,31 +75,33 @@ class Storages:
 
     def _name_known(self) -> None:
         """Weights and optimizer state that were made while recording looked like any tensor then."""
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             for tensor, ((_, holds), *owner) in _existing_tensors(self._names):
                 if holds not in (_OTHER, "gradient"):
-                    self.note(tensor, holds, tuple(owner))
+                    self.note(tensor, str(holds), tuple(owner))
 
-    def note(self, tensor: torch.Tensor, holds: str, owner: Attributes = ()) -> None:
+    def note(self, tensor: object, holds: str, owner: Attributes = ()) -> None:
         """Say something of a block, without changing what is allocated."""
         if (storage := _storage_of(tensor)) is not None:
             attrs = (("location", str(storage.device)), ("bytes", 0), ("holds", holds), *owner)
-            self._recorder.mark(Kind.MEMORY, attrs, storage.data_ptr())
+            self._writer.mark(Kind.MEMORY, attrs, storage.data_ptr())
 
     def _mark_free(self, key: int, attrs: Attributes, address: int) -> None:
         del self._finalizers[key]
-        self._recorder.mark(Kind.MEMORY, attrs, address)
+        self._writer.mark(Kind.MEMORY, attrs, address)
 
-    def _forget(self) -> None:
+    def _stop_following(self) -> None:
         self._awaits_first_step = False
         while self._finalizers:
             self._finalizers.popitem()[1].detach()
 
 
-def _storage_of(tensor: Any) -> torch.UntypedStorage | None:
-    with torch._C.DisableTorchFunction():
+def _storage_of(value: object) -> torch.UntypedStorage | None:
+    with without_torch_function():
+        if not isinstance(value, torch.Tensor):
+            return None
         # A distributed tensor keeps its data in a plain one.
-        tensor = vars(tensor).get("_local_tensor", tensor) if torch.is_tensor(tensor) else tensor
+        tensor: torch.Tensor = vars(value).get(LOCAL_TENSOR, value)
         if type(tensor) not in _PLAIN_TENSORS or tensor.layout != torch.strided or tensor.is_meta:
             return None
         try:
@@ -101,16 +111,16 @@ def _storage_of(tensor: Any) -> torch.UntypedStorage | None:
             return None
 
 
-def _existing_tensors(numbered: LayerNames | None) -> Iterator[tuple[Any, Attributes]]:
+def _existing_tensors(numbered: LayerNames | None) -> Iterator[tuple[object, Attributes]]:
     """Every live tensor, those with a known purpose first.
 
     Models of one class are numbered as they are first named, which the heap's order must not
     decide. So the capture's own names, ``numbered``, are used only once the models have been called.
     """
-    kinds = (torch.nn.Module, torch.optim.Optimizer, torch.Tensor)
-    found = [thing for thing in gc.get_objects() if issubclass(type(thing), kinds)]
-    modules, optimizers, tensors = ([x for x in found if issubclass(type(x), k)] for k in kinds)
-    modules = [module for module in modules if "_parameters" in vars(module)]
+    found: list[object] = live_instances(torch.nn.Module, torch.optim.Optimizer, torch.Tensor)
+    modules = [x for x in found if has_type(x, torch.nn.Module) and PARAMETERS in vars(x)]
+    optimizers = [x for x in found if has_type(x, torch.optim.Optimizer)]
+    tensors = [x for x in found if has_type(x, torch.Tensor)]
     names = numbered or LayerNames()
     for module in modules:
         names.link_children(module)
@@ -118,8 +128,8 @@ def _existing_tensors(numbered: LayerNames | None) -> Iterator[tuple[Any, Attrib
     for module in modules:
         layer = names.layer_of(module, None)
         model = (("model", layer.model),) if numbered else ()
-        for holds, members in (("weight", module._parameters), ("buffer", module._buffers)):
-            for name, tensor in members.items():
+        for holds, members in (("weight", PARAMETERS), ("buffer", BUFFERS)):
+            for name, tensor in getattr(module, members).items():
                 path = f"{layer.name}.{name}".partition(".")[2]
                 own = (("layer", layer.name), ("name", path), *model)
                 owner = owners.setdefault(id(tensor), own)
@@ -146,16 +156,25 @@ class _NewTensors(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
+    def __torch_dispatch__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Args = (),
+        kwargs: Kwargs | None = None,
+    ) -> object:
+        with without_torch_function():
             result = func(*args, **(kwargs or {}))
-        shielded(self._follow_all, result)
+        call_safely(self._follow_all, result)
         return result
 
     def _follow_all(self, result: object) -> None:
         for tensor in result if isinstance(result, list | tuple) else (result,):
             self._storages.follow(tensor)
 
+    def enter(self) -> None:
+        self.__enter__()  # type: ignore[no-untyped-call]
+
     def leave(self) -> None:
-        if torch.utils._python_dispatch._get_current_dispatch_mode() is self:
+        if current_dispatch_mode() is self:
             self.__exit__(None, None, None)  # type: ignore[no-untyped-call]

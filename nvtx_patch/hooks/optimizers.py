@@ -9,35 +9,42 @@ import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
-from typing import Any
 
 import torch
 from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.marking.marker_writer import Attributes, Recorder
-from pyprof.nvtx_patch.mode.dynamo import UnguardedMode
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
+from pyprof.nvtx_patch.mode.dynamo import DynamoAwareMode
 from pyprof.nvtx_patch.mode.optimizer_bookkeeping import is_torchs, only_drops_gradients
 from pyprof.nvtx_patch.patching.decorators import patch_inside_decorator
-from pyprof.nvtx_patch.patching.interception import Begin, End, followed_by, intercepted
+from pyprof.nvtx_patch.patching.interception import (
+    Args,
+    Begin,
+    End,
+    Kwargs,
+    intercept,
+)
+from pyprof.nvtx_patch.patching.late_imports import intercept_private
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import LIST_PARAMETERS, WRAP_OPTIMIZER_STEP
 
 
 def install(
     patches: Patches,
-    recorder: Recorder,
-    mode: UnguardedMode,
+    writer: MarkerWriter,
+    mode: DynamoAwareMode,
     existing: Iterable[Optimizer],
     after_update: Callable[[int], None],
 ) -> None:
     """``after_update`` is told each optimizer's ordinal as it finishes a step, recording or not."""
-    ranges = _OptimizerRanges(recorder, mode, after_update)
-    patches.on_undo(ranges.retire)
+    ranges = _OptimizerRanges(writer, mode, after_update)
+    patches.on_undo(ranges.deactivate)
 
     def patch(owner: object, name: str, begin: Begin) -> None:
         if not patches.is_replaced(owner, name):
-            patches.replace(owner, name, intercepted(getattr(owner, name), begin))
+            intercept(patches, owner, name, begin)
 
     for_any: dict[str, Begin] = {
         action: partial(ranges.begin_for_argument, action, 0) for action in ("step", "zero_grad")
@@ -45,10 +52,10 @@ def install(
     # Only of torch's own methods is it known which ones launch nothing.
     for_torchs = for_any | {
         "zero_grad": ranges.begin_zero_grad,
-        "_init_group": ranges.begin_listing,
+        LIST_PARAMETERS: ranges.begin_listing,
     }
 
-    def patch_class_of(optimizer: Optimizer) -> None:
+    def patch_class_of(optimizer: object) -> None:
         for name in for_torchs:
             owner = next((kind for kind in type(optimizer).__mro__ if name in vars(kind)), None)
             if ranges.is_in_use and owner and inspect.isfunction(method := vars(owner)[name]):
@@ -63,8 +70,9 @@ def install(
             patch(optimizer, "step", partial(ranges.begin_step_of, weakref.ref(optimizer)))
     # torch wraps a class's `step` when its first instance is made. Ours must go on afterwards,
     # or it could not be taken off.
-    hook_step = followed_by(Optimizer._patch_step_function, patch_class_of)
-    patches.replace(Optimizer, "_patch_step_function", hook_step)
+    intercept_private(
+        patches, WRAP_OPTIMIZER_STEP, lambda frame, args, kwargs: partial(patch_class_of, args[0])
+    )
 
     scaler = torch.amp.GradScaler
     patch(scaler, "step", partial(ranges.begin_for_argument, "step", 1))
@@ -83,18 +91,18 @@ class _Thread(threading.local):
 
 class _OptimizerRanges:
     def __init__(
-        self, recorder: Recorder, mode: UnguardedMode, after_update: Callable[[int], None]
+        self, writer: MarkerWriter, mode: DynamoAwareMode, after_update: Callable[[int], None]
     ) -> None:
         self.is_in_use = True
-        self._recorder = recorder
+        self._writer = writer
         self._mode = mode
         self._after_update = after_update
         self._thread = _Thread()
-        self._ordinals: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._ordinals: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._unused_ordinals = itertools.count()
         self._ordinals_that_stepped: set[int] = set()
 
-    def retire(self) -> None:
+    def deactivate(self) -> None:
         self.is_in_use = False
 
     def begin_for_argument(
@@ -102,43 +110,41 @@ class _OptimizerRanges:
         action: str,
         position: int,
         frame: FrameType,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        args: Args,
+        kwargs: Kwargs,
     ) -> End | None:
         optimizer = args[position] if len(args) > position else kwargs.get("optimizer")
         return self._begin(action, type(optimizer).__name__, optimizer, frame)
 
-    def begin_step_of(self, reference: Callable[[], Any], frame: FrameType, *_: Any) -> End | None:
+    def begin_step_of(
+        self, reference: Callable[[], object], frame: FrameType, *_: object
+    ) -> End | None:
         return self.begin_for_argument("step", 0, frame, (reference(),), {})
 
-    def begin_zero_grad(
-        self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> End | None:
+    def begin_zero_grad(self, frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
         end_range = self.begin_for_argument("zero_grad", 0, frame, args, kwargs)
         if end_range is None or not only_drops_gradients(args, kwargs):
             return end_range
         return self._without_mode(end_range)
 
-    def begin_listing(
-        self, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> End | None:
+    def begin_listing(self, frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
         """``_init_group`` lists gradients and state. In the first step it also fills the state."""
         has_state = self._ordinals.get(args[0]) in self._ordinals_that_stepped
         return self._without_mode(None) if has_state else None
 
     def _without_mode(self, end_range: End | None) -> End | None:
-        if not (self._recorder.is_recording() and self._mode.leave_stack()):
+        if not (self._writer.is_recording() and self._mode.leave_stack()):
             return end_range
 
         def end() -> None:
-            if self._recorder.active:
+            if self._writer.active:
                 self._mode.attach()
             if end_range is not None:
                 end_range()
 
         return end
 
-    def begin_named(self, action: str, name: str, frame: FrameType, *_: Any) -> End | None:
+    def begin_named(self, action: str, name: str, frame: FrameType, *_: object) -> End | None:
         return self._begin(action, name, None, frame)
 
     def _begin(self, action: str, name: str, optimizer: object, frame: FrameType) -> End | None:
@@ -154,8 +160,8 @@ class _OptimizerRanges:
             attrs += (("optimizer", self._ordinals[optimizer]),)
             updated = self._ordinals[optimizer] if action == "step" else None
         end_range = None
-        if self._recorder.is_recording():
-            end_range = self._recorder.begin(Kind.OPTIMIZER, name, attrs, frame)
+        if self._writer.is_recording():
+            end_range = self._writer.begin(Kind.OPTIMIZER, name, attrs, frame)
         self._thread.action = action
         return partial(self._end, end_range, outer, updated)
 

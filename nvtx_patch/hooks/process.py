@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from pyprof.markers import Kind
-from pyprof.nvtx_patch.marking.marker_writer import Recorder
-from pyprof.nvtx_patch.patching.interception import intercepted
+from pyprof.markers import Kind, Marker
+from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
+from pyprof.nvtx_patch.patching.late_imports import intercept_private
+from pyprof.nvtx_patch.patching.lost_hooks import LostHooks
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import SET_DEFAULT_GROUP
 
 
-def install(patches: Patches, recorder: Recorder) -> None:
+def install(patches: Patches, writer: MarkerWriter, lost_hooks: LostHooks) -> None:
     def describe() -> None:
-        if recorder.active:
-            recorder.mark(Kind.PROCESS, tuple(_attributes().items()))
+        if writer.active:
+            writer.mark_rare(Marker(Kind.PROCESS, attrs=_attributes(lost_hooks)))
 
     def describe_group() -> None:
         if dist.is_initialized():
             describe()
 
     describe()
-    if dist.is_available():
-        c10d = dist.distributed_c10d
-        update = intercepted(c10d._update_default_pg, lambda *_: describe_group)
-        patches.replace(c10d, "_update_default_pg", update)
+    lost_hooks.on_change(patches, describe)
+    intercept_private(patches, SET_DEFAULT_GROUP, lambda *_: describe_group)
 
 
-def _attributes() -> dict[str, Any]:
-    attrs: dict[str, Any] = {"torch": str(torch.__version__), "cwd": os.getcwd()}
+def _attributes(lost_hooks: LostHooks) -> dict[str, object]:
+    attrs: dict[str, object] = {"torch": str(torch.__version__), "cwd": os.getcwd()}
     for name in ("rank", "world_size"):
         if (value := os.environ.get(name.upper(), "")).isdecimal():
             attrs[name] = int(value)
     # The group knows better: `mp.spawn` sets no variables, and its children inherit any that are set.
     if dist.is_available() and (group := dist.group.WORLD) is not None:
         attrs.update(rank=group.rank(), world_size=group.size())
+    if lost_hooks.names:
+        attrs["lost_hooks"] = dict(lost_hooks.names)
     return attrs

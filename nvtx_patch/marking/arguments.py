@@ -13,12 +13,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DisableTorchFunction
 from torch.nn import Parameter
 
 from pyprof.markers import Opaque, Slice, TensorList, TensorSpec, Value
 from pyprof.nvtx_patch.marking import autocast
 from pyprof.nvtx_patch.marking.operators import Operator
+from pyprof.nvtx_patch.patching.interception import Args, Kwargs
+from pyprof.nvtx_patch.patching.torch_internals import (
+    function_mode_count,
+    has_symbolic_shape,
+    is_any_autocast_enabled,
+    without_torch_function,
+)
 
 MAX_ARGUMENTS = 32
 MAX_ITEMS = 16
@@ -27,9 +33,8 @@ MAX_STRING_LENGTH = 64
 LISTED_TENSORS = 8
 
 # The dtype that autocast imposes, the keywords' names, then one part for each argument.
-ArgumentsKey = tuple[Any, ...]
+ArgumentsKey = tuple[torch.dtype | None, tuple[str, ...], tuple[object, ...]]
 
-_is_any_mode_on = torch._C._len_torch_function_stack
 _BOOLS = (("bool", False), ("bool", True))
 # CPython compares integers of one digit fastest.
 _SMALL = 2**30 - 1
@@ -37,27 +42,26 @@ _OWN_KEYS = frozenset({type(None), torch.dtype, torch.device})
 _FLOAT_KEYWORDS = frozenset({"p", "dropout", "dropout_p", "scale_factor"})
 
 
-def arguments_key(
-    operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> ArgumentsKey:
+def arguments_key(operator: Operator, args: Args, kwargs: Kwargs) -> ArgumentsKey:
     # Neither another mode nor a tensor subclass may see us read a shape. Plain tensors under no
     # mode, which is nearly every call, are read without the cost of that guard.
-    if _is_any_mode_on():
-        with DisableTorchFunction():
+    if function_mode_count():
+        with without_torch_function():
             return _key(operator, args, kwargs)
     return _key(operator, args, kwargs)
 
 
-def _key(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ArgumentsKey:
+def _key(operator: Operator, args: Args, kwargs: Kwargs) -> ArgumentsKey:
     if operator.swaps_operands:
         args = args[::-1]
     names = tuple(kwargs) if kwargs else ()
-    parts: list[Any] = []
-    # The commonest arguments are handled in place: a call to `_part` costs as much again.
+    parts: list[object] = []
+    value: Any  # mypy cannot narrow by `kind`, and isinstance() would be slower
+    # The commonest arguments are handled inline: a call to `_part` costs as much again.
     for value in (*args[:MAX_ARGUMENTS], *kwargs.values()) if names else args[:MAX_ARGUMENTS]:
         kind = type(value)
         if (kind is Tensor or kind is Parameter) and not (
-            value.is_nested or value._has_symbolic_sizes_strides
+            value.is_nested or has_symbolic_shape(value)
         ):
             parts.append(("tensor", value.shape, value.dtype, value.requires_grad))
         elif value is None or (kind is int and -_SMALL < value < _SMALL):
@@ -73,22 +77,22 @@ def _key(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if (
         operator.name in autocast.OPERATORS
         and operator.follows_autocast
-        and torch._C._is_any_autocast_enabled()
+        and is_any_autocast_enabled()
     ):
-        with DisableTorchFunction():
+        with without_torch_function():
             cast = autocast.compute_dtype(operator.name, args, kwargs)
-    return cast, names, *parts
+    return cast, names, tuple(parts)
 
 
 def values_of(key: ArgumentsKey) -> tuple[tuple[Value, ...], tuple[tuple[str, Value], ...]]:
     """The marker's ``args`` and ``kwargs``."""
-    cast, names, *parts = key
+    cast, names, parts = key
     values = tuple(_value(part, cast) for part in parts)
     positional = len(values) - len(names)
     return values[:positional], tuple(zip(names, values[positional:], strict=True))
 
 
-def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
+def _part(value: Any, keeps_floats: bool, depth: int) -> object:
     # Going by type() rather than isinstance() never runs a proxy object's `__class__`.
     kind = type(value)
     if kind is int:
@@ -102,7 +106,7 @@ def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
     if kind is bool:
         return _BOOLS[value]
     if issubclass(kind, Tensor):
-        with DisableTorchFunction():
+        with without_torch_function():
             return _tensor_part(value)
     if kind is str and len(value) <= MAX_STRING_LENGTH:
         return value
@@ -117,16 +121,16 @@ def _part(value: Any, keeps_floats: bool, depth: int) -> Any:
     return "opaque", kind.__name__
 
 
-def _tensor_part(tensor: Tensor) -> Any:
+def _tensor_part(tensor: Tensor) -> object:
     # Hashing or printing a symbolic size would pin it to its present value.
-    has_no_shape = tensor.is_nested or tensor._has_symbolic_sizes_strides
+    has_no_shape = tensor.is_nested or has_symbolic_shape(tensor)
     return "tensor", None if has_no_shape else tensor.shape, tensor.dtype, tensor.requires_grad
 
 
-def _sequence_part(items: Sequence[Any], keeps_floats: bool, depth: int) -> Any:
+def _sequence_part(items: Sequence[Any], keeps_floats: bool, depth: int) -> object:
     starts_with_tensor = len(items) > 0 and issubclass(type(items[0]), Tensor)
     if starts_with_tensor and all(issubclass(kind, Tensor) for kind in set(map(type, items))):
-        with DisableTorchFunction():
+        with without_torch_function():
             head = tuple(map(_tensor_part, items[:LISTED_TENSORS]))
             numel = sum(map(Tensor.numel, items))
         return "tensors", head, len(items), numel if type(numel) is int else None
@@ -135,21 +139,21 @@ def _sequence_part(items: Sequence[Any], keeps_floats: bool, depth: int) -> Any:
     return "items", *[_part(item, keeps_floats, depth + 1) for item in items]
 
 
-def _value(part: Any, cast: torch.dtype | None) -> Value:
+def _value(part: object, cast: torch.dtype | None) -> Value:
     match part:
         case ("tensor", *_):
             return _tensor_spec(part, cast)
-        case ("tensors", head, count, numel):
+        case ("tensors", tuple(head), int(count), int() | None as numel):
             return TensorList(tuple(_tensor_spec(tensor, cast) for tensor in head), count, numel)
         case ("items", *items):
             return tuple(_value(item, cast) for item in items)
-        case ("slice", start, stop, step):
+        case ("slice", int() | None as start, int() | None as stop, int() | None as step):
             return Slice(start, stop, step)
         case ("bool", flag):
             return bool(flag)
-        case ("float", digits):
+        case ("float", str(digits)):
             return float(digits)
-        case ("opaque", type_name):
+        case ("opaque", str(type_name)):
             return Opaque(type_name)
         case None | int() | str():
             return part
@@ -164,5 +168,5 @@ def _tensor_spec(part: Any, cast: torch.dtype | None) -> TensorSpec:
     return TensorSpec(shape, _without_namespace(dtype), requires_grad)
 
 
-def _without_namespace(dtype_or_device: torch.dtype | torch.device) -> str:
+def _without_namespace(dtype_or_device: object) -> str:
     return str(dtype_or_device).removeprefix("torch.")

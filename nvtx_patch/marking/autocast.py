@@ -6,9 +6,12 @@ Python functions, with the composite operators whose work is done by a listed on
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
+
+from pyprof.nvtx_patch.patching.interception import Args, Kwargs
+from pyprof.nvtx_patch.patching.objects import has_type
+from pyprof.nvtx_patch.patching.private_names import Hook
+from pyprof.nvtx_patch.patching.torch_internals import has_kernel_for_key, is_available
 
 _LOWER_PRECISION = """
     _convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d
@@ -55,15 +58,16 @@ def _policy(lower_precision: str, float32: str) -> dict[str, bool]:
 
 _CPU_POLICY = _policy(_LOWER_PRECISION_ON_CPU, _FLOAT32_ON_CPU)
 _GPU_POLICY = _policy(_LOWER_PRECISION_ON_GPU, _FLOAT32_ON_GPU)
-# It joined the float32 list in a recent release.
-if torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA"):
+_IS_FOLLOWED = is_available(Hook.AUTOCAST)
+# Only recent releases run rms_norm in float32.
+if _IS_FOLLOWED and has_kernel_for_key("aten::rms_norm", "AutocastCUDA"):
     _GPU_POLICY["rms_norm"] = False
 
-OPERATORS = frozenset(_CPU_POLICY) | frozenset(_GPU_POLICY)
+OPERATORS = frozenset({*_CPU_POLICY, *_GPU_POLICY} if _IS_FOLLOWED else ())
 CASTABLE = frozenset({torch.float16, torch.bfloat16, torch.float32})
 
 
-def compute_dtype(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.dtype | None:
+def compute_dtype(name: str, args: Args, kwargs: Kwargs) -> torch.dtype | None:
     """What this call's floating-point tensors are cast to, or None if they are left alone."""
     if kwargs.get("out") is not None or kwargs.get("dtype") is not None:
         return None
@@ -76,9 +80,9 @@ def compute_dtype(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     return torch.get_autocast_dtype(device) if casts_down else torch.float32
 
 
-def _device_type(values: tuple[Any, ...]) -> str | None:
+def _device_type(values: Args) -> str | None:
     for value in values:
-        first = value[0] if type(value) in (list, tuple) and value else value
-        if issubclass(type(first), torch.Tensor):
+        first = value[0] if (type(value) is list or type(value) is tuple) and value else value
+        if has_type(first, torch.Tensor):
             return str(first.device.type)
     return None

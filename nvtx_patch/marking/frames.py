@@ -9,6 +9,7 @@ from types import FrameType
 import torch
 
 from pyprof.frames import Frame, is_library_file, is_pyprof_file, real_folder_of
+from pyprof.nvtx_patch.patching.torch_internals import NO_GRAPH_TASK, current_graph_task
 
 MAX_FRAMES = 64
 
@@ -22,16 +23,16 @@ _TORCH_FOLDER = real_folder_of(torch.__file__)
 _hidden_files: set[str] = set()
 
 
-def stack_key(frame: FrameType | None, anchor: FrameType | None) -> StackKey:
-    """The user's frames from ``frame`` out to ``anchor``, where the enclosing marker's begin."""
+def stack_key(frame: FrameType | None, enclosing_frame: FrameType | None) -> StackKey:
+    """The user's frames from ``frame`` out to ``enclosing_frame``, that of the enclosing marker."""
     found: tuple[tuple[str, int, str], ...] = ()
-    while frame is not anchor and frame is not None:
+    while frame is not enclosing_frame and frame is not None:
         file = frame.f_code.co_filename
         if file not in _hidden_files and not _is_hidden(file):
             found += ((file, frame.f_lineno, frame.f_code.co_name),)
         frame = frame.f_back
     # The stack of an autograd thread starts in the middle of the program.
-    return frame is None and torch._C._current_graph_task_id() == -1, found
+    return frame is None and current_graph_task() == NO_GRAPH_TASK, found
 
 
 def frames_of(key: StackKey) -> tuple[Frame, ...]:

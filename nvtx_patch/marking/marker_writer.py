@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from functools import partial
 from types import FrameType
-from typing import Any
 
 import torch
 from torch.compiler import is_compiling
@@ -14,17 +13,16 @@ from pyprof.markers import Kind, Marker, encode
 from pyprof.nvtx_patch.marking.arguments import ArgumentsKey, arguments_key, values_of
 from pyprof.nvtx_patch.marking.frames import NO_STACK, StackKey, frames_of, stack_key
 from pyprof.nvtx_patch.marking.operators import Operator
-from pyprof.nvtx_patch.patching.interception import End, warn_once
+from pyprof.nvtx_patch.patching.interception import Args, End, Kwargs, warn_once
+from pyprof.nvtx_patch.patching.torch_internals import is_jit_tracing, next_sequence_number
 from pyprof.nvtx_patch.sinks.sink import Sink
 
 # NVTX never frees a registered text; with its key, one takes about 1.5 KB.
 MAX_TEXTS_WITH_ARGUMENTS = 100_000
 MAX_TEXTS = 150_000
 
-Attributes = tuple[tuple[str, Any], ...]
+Attributes = tuple[tuple[str, object], ...]
 
-next_sequence_number = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
-_is_tracing = torch._C._is_tracing
 _is_grad_enabled = torch.is_grad_enabled
 _OP = Kind.OP.value
 
@@ -32,13 +30,13 @@ _OP = Kind.OP.value
 class _Nesting:
     """One thread's open ranges."""
 
-    __slots__ = ("anchor", "first_uncovered")
+    __slots__ = ("enclosing_frame", "first_uncovered")
 
     def __init__(self) -> None:
         # The intercepting frame of the innermost open range that has a stack.
-        self.anchor: FrameType | None = None
+        self.enclosing_frame: FrameType | None = None
         # The first sequence number that no marker covers. None while the last marker that carried
-        # one is still at work, and so covers whatever is made.
+        # one is still open, and so covers every new autograd node.
         self.first_uncovered: int | None = None
 
 
@@ -48,24 +46,24 @@ class _Thread(threading.local):
         self.nesting = _Nesting()
 
 
-class Recorder:
+class MarkerWriter:
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
         self.active = True
         self._thread = _Thread()
-        self._labels: dict[tuple[Any, ...], Any] = {}
+        self._labels: dict[tuple[object, ...], object] = {}
 
     def is_recording(self) -> bool:
         """False also while a tracer runs the code: those calls do no real work."""
-        return self.active and not is_compiling() and not _is_tracing()
+        return self.active and not is_compiling() and not is_jit_tracing()
 
     def begin_operator(
-        self, operator: Operator, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, operator: Operator, frame: FrameType, args: Args, kwargs: Kwargs
     ) -> End | None:
         if not self.is_recording():
             return None
         nesting = self._thread.nesting
-        stack = stack_key(frame.f_back, nesting.anchor)
+        stack = stack_key(frame.f_back, nesting.enclosing_frame)
         arguments = arguments_key(operator, args, kwargs)
         label = self._labels.get((_OP, operator.name, (), stack, arguments))
         if label is None:
@@ -77,7 +75,7 @@ class Recorder:
     ) -> End | None:
         """Open a range with the stack that leads to ``frame``, which has intercepted a call."""
         nesting = self._thread.nesting
-        label = self.label(kind, name, attrs, stack_key(frame.f_back, nesting.anchor))
+        label = self.label(kind, name, attrs, stack_key(frame.f_back, nesting.enclosing_frame))
         return self._push(nesting, label, frame, numbered)
 
     def mark(self, kind: Kind, attrs: Attributes = (), payload: int | None = None) -> None:
@@ -85,9 +83,16 @@ class Recorder:
         if label is not None:
             self.sink.mark(label, payload)
 
-    def mark_any_gap(self) -> int:
+    def mark_rare(self, marker: Marker) -> None:
+        """An instant too rare to need a key, so its attributes need not be hashable."""
+        text = encode(marker)
+        if (text,) not in self._labels:
+            self._labels[text,] = self.sink.register(text)
+        self.sink.mark(self._labels[text,], None)
+
+    def mark_any_gap(self) -> int | None:
         """Report nodes made since the last operator ended. Returns the next sequence number."""
-        number: int = next_sequence_number()
+        number = next_sequence_number()
         nesting = self._thread.nesting
         first_uncovered, nesting.first_uncovered = nesting.first_uncovered, None
         if first_uncovered is not None and first_uncovered != number:
@@ -101,7 +106,7 @@ class Recorder:
         attrs: Attributes = (),
         stack: StackKey = NO_STACK,
         arguments: ArgumentsKey | None = None,
-    ) -> Any:
+    ) -> object:
         """The sink's label for a marker, or None when there is no room for another text."""
         key = (kind._value_, name, attrs, stack, arguments)  # an enum's own hash is slow
         label = self._labels.get(key)
@@ -119,7 +124,9 @@ class Recorder:
         label = self._labels[key] = self.sink.register(encode(marker))
         return label
 
-    def _push(self, nesting: _Nesting, label: Any, frame: FrameType, numbered: bool) -> End | None:
+    def _push(
+        self, nesting: _Nesting, label: object, frame: FrameType, numbered: bool
+    ) -> End | None:
         if label is None:
             return None
         number = None
@@ -130,12 +137,12 @@ class Recorder:
             else:
                 self.mark_any_gap()
         self.sink.push(label, number)
-        end = partial(self._pop, nesting, nesting.anchor, numbered)
-        nesting.anchor = frame
+        end = partial(self._pop, nesting, nesting.enclosing_frame, numbered)
+        nesting.enclosing_frame = frame
         return end
 
-    def _pop(self, nesting: _Nesting, anchor: FrameType | None, numbered: bool) -> None:
-        nesting.anchor = anchor
+    def _pop(self, nesting: _Nesting, enclosing_frame: FrameType | None, numbered: bool) -> None:
+        nesting.enclosing_frame = enclosing_frame
         if numbered and nesting.first_uncovered is None:
             nesting.first_uncovered = next_sequence_number()
         self.sink.pop()

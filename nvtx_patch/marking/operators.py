@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
-import torch
+from pyprof.nvtx_patch.patching.torch_internals import registered_name
 
 
 @dataclass(frozen=True)
@@ -104,17 +103,15 @@ _COLLECTIVES_MODULE = "torch.distributed.distributed_c10d"
 _COLLECTIVES_NAMESPACES = _words("c10d c10d_functional _c10d_functional _c10d_functional_autograd")
 
 
-def operator_of(function: Any) -> Operator | None:
+def operator_of(function: object) -> Operator | None:
     """The operator behind what a torch function mode is given; None if it only reads metadata."""
-    name = getattr(function, "__name__", type(function).__name__)
+    name: str = getattr(function, "__name__", type(function).__name__)
     if name == "__get__":
         # Most properties are C descriptors, which have a name; those written in Python may not.
-        name = getattr(function.__self__, "__name__", "")
+        name = getattr(getattr(function, "__self__", None), "__name__", "")
         return _named(name) if name in _PROPERTIES_THAT_MAKE_NODES else None
-    if isinstance(function, torch._ops.OpOverload):
-        function = function.overloadpacket
-    if isinstance(function, torch._ops.OpOverloadPacket):
-        return _registered(function._qualified_op_name)
+    if (qualified_name := registered_name(function)) is not None:
+        return _registered(qualified_name)
     is_collective = getattr(function, "__module__", None) == _COLLECTIVES_MODULE
     return None if is_collective else _named(name)
 
@@ -129,12 +126,12 @@ def _registered(qualified_name: str) -> Operator | None:
     return Operator(qualified_name, follows_autocast=False)
 
 
-def is_permanent(function: Any) -> bool:
+def is_permanent(function: object) -> bool:
     """Whether ``function`` belongs to torch, so that holding on to it keeps nothing alive."""
-    home = getattr(function, "__module__", None)
-    if home is None:
+    module_name = getattr(function, "__module__", None)
+    if module_name is None:
         return hasattr(function, "__objclass__")
-    return bool(home.partition(".")[0] == "torch")
+    return bool(module_name.partition(".")[0] == "torch")
 
 
 @functools.lru_cache(maxsize=4096)

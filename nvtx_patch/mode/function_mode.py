@@ -1,4 +1,4 @@
-"""The torch function mode through which operator calls reach the recorder."""
+"""The torch function mode through which operator calls reach the marker writer."""
 
 from __future__ import annotations
 
@@ -6,49 +6,59 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
+from torch.overrides import TorchFunctionMode
 
-from pyprof.nvtx_patch.marking.marker_writer import Recorder
+from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
 from pyprof.nvtx_patch.marking.operators import Operator, is_permanent, operator_of
 from pyprof.nvtx_patch.mode.optimizer_bookkeeping import reads_step_count
 from pyprof.nvtx_patch.patching.interception import (
+    Args,
+    Kwargs,
+    call_safely,
     never_compiled,
     report_fault,
+)
+from pyprof.nvtx_patch.patching.private_names import Hook
+from pyprof.nvtx_patch.patching.torch_internals import (
+    DeviceContext,
+    function_mode_count,
+    function_modes,
+    is_available,
+    pop_function_mode,
+    push_function_mode,
     set_compiler_callback,
-    shielded,
 )
 
 _ATTENTION = torch.nn.functional.multi_head_attention_forward
-_ITEM = torch._C.TensorBase.item
+_ITEM = torch.Tensor.item
 
 
 class OperatorMode(TorchFunctionMode):
     """Marks operators. torch keeps a stack of modes per thread, and pops a mode while it runs."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, writer: MarkerWriter) -> None:
         super().__init__()
-        self._recorder = recorder
-        self._operators: dict[Any, Operator | None] = {}
+        self._writer = writer
+        self._operators: dict[object, Operator | None] = {}
+        self._is_available = is_available(Hook.OPERATORS)
 
     @never_compiled
     def __torch_function__(
         self,
-        func: Callable[..., Any],
+        func: Callable[..., object],
         types: Sequence[type],
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
+        args: Args = (),
+        kwargs: Kwargs | None = None,
+    ) -> object:
         if is_dynamo_compiling():
             return func(*args, **(kwargs or {}))
         try:
             operator = self._operators[func]
         except (KeyError, TypeError):
-            operator = shielded(self._identify, func)
+            operator = call_safely(self._identify, func)
         if operator is None:
             return func(*args, **kwargs) if kwargs else func(*args)
         if kwargs is None:
@@ -57,7 +67,7 @@ class OperatorMode(TorchFunctionMode):
         end = None
         try:
             if func is not _ITEM or not reads_step_count(sys._getframe(1), args[0]):
-                end = self._recorder.begin_operator(operator, sys._getframe(), args, kwargs)
+                end = self._writer.begin_operator(operator, sys._getframe(), args, kwargs)
         except Exception as fault:
             report_fault(fault)
         finally:
@@ -66,13 +76,13 @@ class OperatorMode(TorchFunctionMode):
         if end is None:
             return func(*args, **kwargs)
         try:
-            if func is _ATTENTION and (body := shielded(_attention_body, types)):
+            if func is _ATTENTION and (body := call_safely(_attention_body, types)):
                 with self:
                     return body(*args, **kwargs)
             return func(*args, **kwargs)
         finally:
             if compiler_callback is not None:
-                shielded(end)
+                call_safely(end)
             else:
                 try:
                     end()
@@ -80,11 +90,13 @@ class OperatorMode(TorchFunctionMode):
                     report_fault(fault)
 
     def attach(self) -> bool:
-        """Join this thread's stack. False if the mode was on it already.
+        """Join this thread's stack. False if the mode was on it already, or cannot be used.
 
         It goes underneath, or the exit of a ``with`` block that is open now would pop ours.
         """
-        modes = _get_current_function_mode_stack()
+        if not self._is_available:
+            return False
+        modes = function_modes()
         if any(mode is self for mode in modes):
             return False
         modes.insert(1 if modes and _must_stay_lowest(modes[0]) else 0, self)
@@ -92,9 +104,10 @@ class OperatorMode(TorchFunctionMode):
         return True
 
     def detach(self) -> None:
-        _set_mode_stack([mode for mode in _get_current_function_mode_stack() if mode is not self])
+        if self._is_available:
+            _set_mode_stack([mode for mode in function_modes() if mode is not self])
 
-    def _identify(self, function: Any) -> Operator | None:
+    def _identify(self, function: object) -> Operator | None:
         operator = operator_of(function)
         if is_permanent(function):
             self._operators[function] = operator
@@ -110,29 +123,27 @@ def _must_stay_lowest(mode: TorchFunctionMode) -> bool:
     return was_entered and torch.__version__ >= "2.5"  # compares as a version
 
 
-def _set_mode_stack(modes: list[Any]) -> None:
-    for _ in range(torch._C._len_torch_function_stack()):
-        torch._C._pop_torch_function_stack()
+def _set_mode_stack(modes: list[TorchFunctionMode]) -> None:
+    for _ in range(function_mode_count()):
+        pop_function_mode()
     for mode in modes:
-        torch._C._push_on_torch_function_stack(mode)
+        push_function_mode(mode)
 
 
-def _attention_body(types: Sequence[type]) -> Callable[..., Any] | None:
+def _attention_body(types: Sequence[type]) -> Callable[..., object] | None:
     """A copy of multi-head attention that does not dispatch, so the mode can stay on inside it.
 
-    None if a subclass or another mode has a right to the call. A device context has no use for it.
+    None if a subclass or another mode must see the call. A device context need not.
     """
     has_subclass = any(kind is not torch.Tensor for kind in types)
-    if has_subclass or any(
-        type(m) is not DeviceContext for m in _get_current_function_mode_stack()
-    ):
+    if has_subclass or any(type(m) is not DeviceContext for m in function_modes()):
         return None
     return _without_dispatch(_ATTENTION)
 
 
 @functools.cache
-def _without_dispatch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The copy asks ``callable`` about its tuple of tensors instead, and so always hears no."""
+def _without_dispatch(function: Callable[..., object]) -> Callable[..., object]:
+    """The copy calls ``callable`` for ``has_torch_function``, which is false for any tuple."""
     code = function.__code__
     names = tuple("callable" if name == "has_torch_function" else name for name in code.co_names)
     copy = code.replace(co_names=names)

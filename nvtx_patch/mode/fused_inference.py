@@ -10,7 +10,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 import torch
 from torch import nn
@@ -18,6 +17,11 @@ from torch import nn
 from pyprof.nvtx_patch.mode.function_mode import OperatorMode
 from pyprof.nvtx_patch.patching.interception import never_compiled
 from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import (
+    function_modes,
+    pop_function_mode,
+    push_function_mode,
+)
 
 _CHECK = "has_torch_function"
 _LAYER_FILES = frozenset({nn.modules.activation.__file__, nn.modules.transformer.__file__})
@@ -27,22 +31,22 @@ def install(patches: Patches, mode: OperatorMode) -> None:
     namespace = vars(torch.overrides)
 
     @never_compiled
-    def check_without_our_mode(tensors: Sequence[Any]) -> Any:
-        modes = torch.overrides._get_current_function_mode_stack()
+    def check_without_our_mode(tensors: Sequence[object]) -> object:
+        modes = function_modes()
         if len(modes) != 1 or modes[0] is not mode:
             return namespace[_CHECK](tensors)
-        torch._C._pop_torch_function_stack()
+        pop_function_mode()
         try:
             return namespace[_CHECK](tensors)
         finally:
-            torch._C._push_on_torch_function_stack(mode)
+            push_function_mode(mode)
 
     @never_compiled
-    def look_up(module: ModuleType) -> Any:
+    def look_up(module: ModuleType) -> object:
         is_layer = sys._getframe(1).f_code.co_filename in _LAYER_FILES
         return check_without_our_mode if is_layer else namespace[_CHECK]
 
-    def assign(module: ModuleType, value: Any) -> None:
+    def assign(module: ModuleType, value: object) -> None:
         namespace[_CHECK] = value
 
     original = type(torch.overrides)

@@ -2,49 +2,47 @@
 
 Dynamo guards on the function that it finds there. So once it has run under a capture, a function of
 ours stays for the life of the process, and only what that forwards to changes. Where Dynamo compiled
-before any capture, it has seen torch's own, which is then put back for as long as it watches.
+before any capture, it has seen torch's own, which is then put back while it is active.
 """
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from pyprof.frames import is_pyprof_file
+from pyprof.nvtx_patch.patching import torch_internals
 from pyprof.nvtx_patch.patching.interception import never_compiled
 
-_torchs_call: Any = Module._wrapped_call_impl
+_torchs_call = torch_internals.module_call
 _present_call = _torchs_call
 
 
 @functools.wraps(_torchs_call)
 @never_compiled
-def _call(*args: Any, **kwargs: Any) -> Any:
+def _call(*args: object, **kwargs: object) -> object:
     if is_dynamo_compiling():
         return _torchs_call(*args, **kwargs)
     return _present_call(*args, **kwargs)
 
 
-_for_dynamo: Any = _call
+_for_dynamo: Callable[..., object] = _call
 _is_hidden = False
 
 
 def note_earlier_compilation() -> None:
-    """For the start of a capture."""
+    """At the start of a capture, choose the function that Dynamo is to see."""
     global _for_dynamo
-    compiled = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", None)
-    has_seen_torchs = compiled and compiled.values and vars(Module)["__call__"] is _torchs_call
+    has_seen_torchs = torch_internals.has_compiled() and vars(Module)["__call__"] is _torchs_call
     _for_dynamo = _torchs_call if has_seen_torchs else _call
 
 
-def pin() -> None:
-    """For when Dynamo starts to watch."""
+def use_stable_call() -> None:
+    """Put that function on ``Module``, as Dynamo starts to intercept frames."""
     global _present_call, _is_hidden
     present = vars(Module)["__call__"]
     if present is not _call and not _is_hidden and _is_torchs_or_ours(present):
@@ -53,8 +51,8 @@ def pin() -> None:
             _assign(_for_dynamo)
 
 
-def reveal() -> None:
-    """For when Dynamo stops watching."""
+def end_stable_call() -> None:
+    """Bring back our patch if torch's own function displaced it, as Dynamo stops."""
     global _is_hidden
     was_hidden, _is_hidden = _is_hidden, False
     if was_hidden and vars(Module)["__call__"] is _torchs_call is not _present_call:
@@ -62,24 +60,24 @@ def reveal() -> None:
 
 
 @contextmanager
-def unpinned() -> Iterator[None]:
-    """For putting a patch on, or taking it off."""
-    is_pinned = _is_hidden or vars(Module)["__call__"] is _call
-    reveal()
+def patchable() -> Iterator[None]:
+    """Expose the present function, so that a patch can be put on it or taken off."""
+    is_stable = _is_hidden or vars(Module)["__call__"] is _call
+    end_stable_call()
     if vars(Module)["__call__"] is _call:
         _assign(_present_call)
     try:
         yield
     finally:
-        if is_pinned:
-            pin()
+        if is_stable:
+            use_stable_call()
 
 
-def _assign(function: Any) -> None:
+def _assign(function: Callable[..., object]) -> None:
     Module.__call__ = function  # type: ignore[method-assign]
 
 
-def _is_torchs_or_ours(function: Any) -> bool:
+def _is_torchs_or_ours(function: Callable[..., object]) -> bool:
     """Compiled code must not bypass a patch of anyone else's."""
     if getattr(function, "__wrapped__", None) is not _torchs_call:
         return function is _torchs_call

@@ -7,20 +7,26 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeVar
+from typing import ParamSpec, TypeVar
 
-import torch
 from torch.compiler import is_dynamo_compiling
 
-_Result = TypeVar("_Result")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from pyprof.nvtx_patch.patching.patches import Patches
+from pyprof.nvtx_patch.patching.torch_internals import (
+    exclude_from_compilation,
+    set_compiler_callback,
+)
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+Args = tuple[object, ...]
+Kwargs = dict[str, object]
 End = Callable[[], None]
 # Opens a range for a call, given the intercepting frame, args and kwargs. None: nothing was opened.
-Begin = Callable[[FrameType, tuple[Any, ...], dict[str, Any]], End | None]
+Begin = Callable[[FrameType, Args, Kwargs], End | None]
 
-_eval_frame: Any = torch._C._dynamo.eval_frame
-set_compiler_callback = _eval_frame.set_eval_frame
 _warned_about: set[str] = set()
 
 
@@ -34,7 +40,7 @@ def warn_once(topic: str, message: str) -> None:
         print(warning, file=sys.stderr)
 
 
-def forget_warnings() -> None:
+def reset_warnings() -> None:
     _warned_about.clear()
 
 
@@ -43,12 +49,7 @@ def never_compiled(function: _Function) -> _Function:
 
     All wrappers share one code object, which would soon reach the limit on recompilation.
     """
-    if hasattr(_eval_frame, "set_code_exec_strategy"):
-        actions = _eval_frame._FrameAction
-        strategy = _eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
-        _eval_frame.set_code_exec_strategy(function.__code__, strategy)
-    else:
-        _eval_frame.skip_code(function.__code__)
+    exclude_from_compilation(function.__code__)
     return function
 
 
@@ -61,10 +62,10 @@ def report_fault(fault: Exception) -> None:
 
 
 @never_compiled
-def shielded(action: Callable[..., _Result], *args: Any) -> _Result | None:
-    """Run our own code out of torch.compile's sight. A fault gives None, and one warning.
+def call_safely(action: Callable[..., _Result], *args: object) -> _Result | None:
+    """Run our own code with torch.compile off. A fault gives None, and one warning.
 
-    What runs for every operator or node spells this out instead, which saves it two calls.
+    Code that runs for every operator or node inlines this, which saves two calls each time.
     """
     compiler_callback = set_compiler_callback(None)
     try:
@@ -77,29 +78,31 @@ def shielded(action: Callable[..., _Result], *args: Any) -> _Result | None:
             set_compiler_callback(compiler_callback)
 
 
-def intercepted(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+def intercepted(
+    function: Callable[_Parameters, _Result], begin: Begin
+) -> Callable[_Parameters, _Result]:
     """``function``, with the range that ``begin`` opens around each call."""
 
     # To inline the wrapper for an object made inside compiled code, torch.compile must understand
     # all that it closes over. A plain function it does; a bound method breaks the graph.
-    def open_range(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
+    def open_range(frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
         return begin(frame, args, kwargs)
 
     @functools.wraps(function)
     @never_compiled
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         if is_dynamo_compiling():
             return function(*args, **kwargs)
-        end = shielded(open_range, sys._getframe(), args, kwargs)
+        end = call_safely(open_range, sys._getframe(), args, kwargs)
         try:
             return function(*args, **kwargs)
         finally:
             if end is not None:
-                shielded(end)
+                call_safely(end)
 
     return wrapper
 
 
-def followed_by(method: Callable[..., Any], action: Callable[[Any], None]) -> Callable[..., Any]:
-    """``method``, with ``action(self)`` after each call."""
-    return intercepted(method, lambda frame, args, kwargs: functools.partial(action, args[0]))
+def intercept(patches: Patches, owner: object, name: str, begin: Begin) -> None:
+    """Patch ``owner.name``, so that ``begin`` sees each call of it."""
+    patches.replace(owner, name, intercepted(getattr(owner, name), begin))

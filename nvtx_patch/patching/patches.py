@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 _INHERITED = object()
 
 
-def reference_to(target: object) -> Callable[[], Any]:
+def reference_to(target: object) -> Callable[[], object]:
     """A weak reference where the type allows one, else a strong one that is called the same way."""
     try:
         return weakref.ref(target)
@@ -22,7 +21,7 @@ class Patches:
 
     def __init__(self) -> None:
         self._undo_steps: list[Callable[[], object]] = []
-        self._installed: dict[tuple[int, str], Callable[[], Any]] = {}
+        self._installed: dict[tuple[int, str], Callable[[], object]] = {}
 
     def on_undo(self, step: Callable[[], object]) -> None:
         self._undo_steps.append(step)

@@ -5,22 +5,26 @@ from __future__ import annotations
 import os
 import threading
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch._C._profiler import RecordScope, _ExperimentalConfig
 
 from pyprof import markers
+from pyprof.markers import Kind
+from pyprof.nvtx_patch.patching import torch_internals
 from pyprof.nvtx_patch.patching.interception import warn_once
-
-_autograd: Any = torch._C._autograd
-_enter = _autograd._record_function_with_args_enter
-_exit = _autograd._record_function_with_args_exit
+from pyprof.nvtx_patch.patching.private_names import Hook
+from pyprof.nvtx_patch.patching.torch_internals import (
+    end_profiler_range,
+    is_available,
+    start_profiler_range,
+    without_torch_dispatch,
+    without_torch_function,
+)
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.open: list[Any] = []
+        self.open: list[object] = []
 
 
 class EmbeddedSink:
@@ -29,35 +33,37 @@ class EmbeddedSink:
     # torch.profiler does not record which call captured a CUDA graph's node.
     links_graph_nodes = False
 
-    def __init__(self, path: Path, hears_allocator: bool) -> None:
-        self.hears_allocator = hears_allocator
+    def __init__(self, path: Path, records_allocations: bool) -> None:
+        self.records_allocations = records_allocations
         self._path = path
         self._texts: list[str] = []
         self._lock = threading.Lock()
         self._thread = _Thread()
         self._is_running = False
-        self._is_done = False
+        self._is_done = not is_available(Hook.EMBEDDED_RECORDER)
 
     def open(self) -> None:
         if self._is_running or self._is_done:
             return
-        if _autograd._profiler_enabled():
-            self.give_way()
+        if torch_internals.is_profiler_enabled():
+            self.stop_for_other_profiler()
             return
-        activities = set(_autograd._supported_activities())
+        activities = set(torch_internals.supported_activities())
         # The allocator reports only to a profiler of the starting thread and autograd's.
-        threads = _ExperimentalConfig() if self.hears_allocator else _for_all_threads()
+        threads = (
+            torch_internals.profiler_options() if self.records_allocations else _for_all_threads()
+        )
         config = torch.autograd.profiler.profile(
             use_kineto=True,
-            profile_memory=self.hears_allocator,
+            profile_memory=self.records_allocations,
             experimental_config=threads,
         ).config()
-        _autograd._prepare_profiler(config, activities)
+        torch_internals.prepare_profiler(config, activities)
         # With this scope alone, torch adds none of its own operators to ours.
-        _autograd._enable_profiler(config, activities, {RecordScope.USER_SCOPE})
+        torch_internals.enable_profiler(config, activities, {torch_internals.USER_SCOPE})
         self._is_running = True
 
-    def give_way(self) -> None:
+    def stop_for_other_profiler(self) -> None:
         if not self._is_done:
             warn_once(
                 "profiler",
@@ -72,42 +78,44 @@ class EmbeddedSink:
             return
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        _autograd._add_metadata_json(markers.DOMAIN, markers.embedded_texts(self._texts))
-        result = _autograd._disable_profiler()
+        torch_internals.add_profiler_metadata(markers.DOMAIN, markers.embedded_texts(self._texts))
+        result = torch_internals.disable_profiler()
         # Launchers and compile workers import torch too, and have nothing to show.
-        if keep and any('"k":"op"' in text for text in self._texts):
+        work = Kind.OP if is_available(Hook.OPERATORS) else Kind.MODULE
+        if keep and any(f'"k":"{work.value}"' in text for text in self._texts):
             draft = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
             result.save(str(draft))
             draft.replace(self._path)
 
-    def register(self, text: str) -> int:
+    def register(self, text: str) -> str:
+        """The name of the text's ranges, to which a payload is appended."""
         with self._lock:
             self._texts.append(text)
-            return len(self._texts) - 1
+            return markers.embedded_name(len(self._texts) - 1, None)
 
-    def push(self, label: int, payload: int | None) -> None:
+    def push(self, label: object, payload: int | None) -> None:
         self._thread.open.append(self.start(label, payload))
 
     def pop(self) -> None:
         self.end(self._thread.open.pop())
 
-    def start(self, label: int, payload: int | None) -> Any:
+    def start(self, label: object, payload: int | None) -> object:
         if not self._is_running:
             return None
         # The handle is a tensor, whose making would come back to us as an operator.
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return _enter(markers.embedded_name(label, payload))
+        with without_torch_function(), without_torch_dispatch():
+            return start_profiler_range(f"{label}{'' if payload is None else payload}")
 
-    def end(self, started: Any) -> None:
+    def end(self, started: object) -> None:
         if started is not None:
-            _exit(started)
+            end_profiler_range(started)
 
-    def mark(self, label: int, payload: int | None) -> None:
+    def mark(self, label: object, payload: int | None) -> None:
         self.end(self.start(label, payload))
 
 
-def _for_all_threads() -> Any:
+def _for_all_threads() -> object:
     try:
-        return _ExperimentalConfig(profile_all_threads=True)
+        return torch_internals.profiler_options(profile_all_threads=True)
     except TypeError:  # older torch records the starting thread and autograd's
-        return _ExperimentalConfig()
+        return torch_internals.profiler_options()

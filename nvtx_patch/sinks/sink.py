@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 import nvtx
 
 from pyprof.markers import DOMAIN
 
+_Result = TypeVar("_Result")
+
 
 class Sink(Protocol):
-    """A destination for ranges and instants. Any thread may call any method."""
+    """A destination for ranges and instants. Every thread may call every method."""
 
     # Whether the recorder notes when each node of a CUDA graph was captured.
     links_graph_nodes: bool
@@ -23,29 +25,29 @@ class Sink(Protocol):
     def close(self) -> None:
         """Nothing more is wanted of this run."""
 
-    def register(self, text: str) -> Any:
+    def register(self, text: str) -> object:
         """The label, never None, that stands for ``text`` in the other calls."""
 
-    def push(self, label: Any, payload: int | None) -> None:
+    def push(self, label: object, payload: int | None) -> None:
         """Open a range on this thread's stack."""
 
     def pop(self) -> None:
         """Close the range that this thread pushed last."""
 
-    def start(self, label: Any, payload: int | None) -> Any:
+    def start(self, label: object, payload: int | None) -> object:
         """Open a range that any thread can close, by giving the result to ``end``."""
 
-    def end(self, started: Any) -> None:
+    def end(self, started: object) -> None:
         """Close a started range."""
 
-    def mark(self, label: Any, payload: int | None) -> None:
+    def mark(self, label: object, payload: int | None) -> None:
         """Record an instant."""
 
 
 class _Attributes(threading.local):
     """Each thread refills its own, or another could overwrite a payload just before it is sent."""
 
-    def __init__(self, domain: Any) -> None:
+    def __init__(self, domain: nvtx.Domain) -> None:
         # Older nvtx releases cache these objects by their arguments, hence the unique message,
         # and cannot clear a payload once it is set, hence two objects.
         unique = f"thread {threading.get_ident()}"
@@ -53,8 +55,10 @@ class _Attributes(threading.local):
         self.without_payload = domain.get_event_attributes(unique)
 
 
-def _sender(send: Callable[[Any], Any], thread: _Attributes) -> Callable[[Any, int | None], Any]:
-    def fill_and_send(label: Any, payload: int | None) -> Any:
+def _sender(
+    send: Callable[[object], _Result], thread: _Attributes
+) -> Callable[[object, int | None], _Result]:
+    def fill_and_send(label: object, payload: int | None) -> _Result:
         if payload is None:
             attributes = thread.without_payload
         else:
@@ -71,13 +75,13 @@ class NvtxSink:
 
     links_graph_nodes = True
 
-    def __init__(self, domain: Any, capture_range: int | None) -> None:
+    def __init__(self, domain: nvtx.Domain, capture_range: int | None) -> None:
         self._capture_range = capture_range
         attributes = _Attributes(domain)
-        self.register: Callable[..., Any] = domain.get_registered_string
+        self.register: Callable[..., object] = domain.get_registered_string
         self.push: Callable[..., None] = _sender(domain.push_range, attributes)
         self.pop: Callable[..., None] = domain.pop_range
-        self.start: Callable[..., Any] = _sender(domain.start_range, attributes)
+        self.start: Callable[..., object] = _sender(domain.start_range, attributes)
         self.end: Callable[..., None] = domain.end_range
         self.mark: Callable[..., None] = _sender(domain.mark, attributes)
 

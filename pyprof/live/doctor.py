@@ -15,6 +15,11 @@ import json, torch
 gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
 print(json.dumps({"version": torch.__version__, "cuda": torch.version.cuda, "gpus": gpus}))
 """
+_ASK_CAPTURE = """
+import json
+from pyprof.nvtx_patch.patching.lost_hooks import find_all
+print(json.dumps(find_all()))
+"""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,15 @@ class Check:
     found: str | None
     allows: str
     remedy: str
+
+
+@dataclass(frozen=True)
+class LostHook:
+    """A part of capture that is off, because the installed torch lacks a private name."""
+
+    hook: str
+    missing_name: str
+    effect: str
 
 
 def _output(*command: str) -> str | None:
@@ -59,6 +73,12 @@ def examine() -> list[Check]:
             _gpu_remedy(bool(torch.get("cuda"))),
         ),
     ]
+
+
+def lost_hooks() -> list[LostHook] | None:
+    """None if capture's code could not be loaded."""
+    answer = _output(sys.executable, "-c", _ASK_CAPTURE)
+    return None if answer is None else [LostHook(*lost) for lost in json.loads(answer)]
 
 
 def _gpu_remedy(has_cuda_build: bool) -> str:

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch import backward
+from pyprof.nvtx_patch.patching import torch_internals
 from tests.capture.memory_sink import capturing
 
 ACCUMULATE = "torch::autograd::AccumulateGrad"
@@ -126,9 +126,8 @@ def test_engine_callbacks_run_outside_the_last_node():
 
 
 def test_emit_nvtx_keeps_the_nodes_to_itself(monkeypatch):
-    monkeypatch.setattr(
-        torch._C._autograd, "_profiler_type", lambda: backward.ActiveProfilerType.NVTX
-    )
+    nvtx = torch._C._profiler.ActiveProfilerType.NVTX
+    monkeypatch.setattr(torch_internals, "_profiler_type", lambda: nvtx)
     with capturing() as sink:
         leaf().sum().backward()
     assert (len(sink.of(Kind.BACKWARD)), sink.of(Kind.NODE)) == (1, [])

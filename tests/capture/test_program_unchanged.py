@@ -24,7 +24,13 @@ def comparable(value):
     return value
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
+def case(scenario):
+    is_slow = scenario.__name__.startswith(("compile_", "export"))
+    is_slow &= scenario.__name__ not in ("compile_whole_graph", "compile_with_a_graph_break")
+    return pytest.param(scenario, id=scenario.__name__, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("scenario", [case(scenario) for scenario in SCENARIOS])
 def test_same_outcome(scenario):
     expected = outcome(scenario)
     # The two profilers compete for the GPU, which the user is told.

@@ -13,6 +13,8 @@ import pytest
 from pyprof.markers import DOMAIN, Kind, decode
 from tests.support.environment import record
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).with_name("script_under_nsys.py")
 Row = namedtuple("Row", "marker payload thread start end")
 QUERY = """

@@ -1,6 +1,7 @@
 """torch.compile: what it compiles does not change, and its work gets layers."""
 
 import copy
+import functools
 import shutil
 import sys
 import types
@@ -123,31 +124,37 @@ def torchs_own_layer(backend):
     return model, stepper(model, torch.compile(model, backend=backend))
 
 
+def compile_and_train(build):
+    torch._dynamo.reset()
+    counters.clear()
+    torch.manual_seed(0)
+    backend = CompileCounterWithBackend("eager")
+    model, step = build(backend)
+    for _ in range(6):
+        step()
+    breaks = sum(counters["graph_break"].values())
+    return backend.frame_count, backend.op_count, breaks, [p.tolist() for p in model.parameters()]
+
+
+without_capture = functools.cache(compile_and_train)
+
+
 @pytest.mark.parametrize("skip", [0, 2])
 @pytest.mark.parametrize(
     "build",
-    [whole_model, with_graph_breaks, block_by_block, whole_step, own_call_method, torchs_own_layer],
+    [
+        whole_model,
+        with_graph_breaks,
+        block_by_block,
+        own_call_method,
+        pytest.param(whole_step, marks=pytest.mark.slow),
+        pytest.param(torchs_own_layer, marks=pytest.mark.slow),
+    ],
 )
 def test_a_window_causes_no_graph_break_and_no_recompile(build, skip, recorded):
-    def train():
-        torch._dynamo.reset()
-        counters.clear()
-        torch.manual_seed(0)
-        backend = CompileCounterWithBackend("eager")
-        model, step = build(backend)
-        for _ in range(6):
-            step()
-        breaks = sum(counters["graph_break"].values())
-        return (
-            backend.frame_count,
-            backend.op_count,
-            breaks,
-            [p.tolist() for p in model.parameters()],
-        )
-
-    plain = train()
+    plain = without_capture(build)
     with recorded(skip=skip, steps=2) as run:
-        assert train() == plain
+        assert compile_and_train(build) == plain
     assert len(run.trace.steps) == 2
     assert torch._C._len_torch_function_stack() == 0
 
@@ -167,6 +174,7 @@ def test_recording_after_warm_up_compiles_nothing(build, recorded):
     assert backend.frame_count == compiled
 
 
+@pytest.mark.slow
 def test_the_first_capture_of_a_process_compiles_nothing_anew(tmp_path):
     """In this process, an earlier test has already settled what Dynamo sees."""
     program = f"""
@@ -202,6 +210,7 @@ def in_a_function(backend):
     return model, stepper(model, torch.compile(lambda x: model(x), backend=backend))
 
 
+@pytest.mark.slow
 @needs_compiler
 @needs_origins
 @pytest.mark.parametrize("build", [whole_model, block_by_block, in_a_function])
@@ -228,6 +237,7 @@ def test_inductors_calls_get_the_layers_behind_them(build, recorded, cold_cache)
         torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
+@pytest.mark.slow
 @needs_compiler
 @needs_origins
 def test_calls_in_a_backward_graph_get_their_layer(recorded, cold_cache):
@@ -240,6 +250,7 @@ def test_calls_in_a_backward_graph_get_their_layer(recorded, cold_cache):
     assert sorted(run.ops[run.ops.op == "mm"].layer) == expected
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_capture_shares_inductors_cache_and_a_hit_keeps_the_owning_layer(recorded):
     with torch._inductor.config.patch(fx_graph_cache=True, compile_threads=1):

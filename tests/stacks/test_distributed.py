@@ -12,6 +12,8 @@ from tests.stacks import distributed_program
 from tests.stacks.tables import cells, distinct, layers_of
 from tests.support.commands import succeed
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = Path(distributed_program.__file__)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
 MODEL = distributed_program.Net()

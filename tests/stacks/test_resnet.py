@@ -16,6 +16,7 @@ if torch.version.cuda is None:
 from tests.stacks import resnet_program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("markers", ["ours", "emit_nvtx"])
 def test_each_convolution_has_its_layer_its_partner_and_its_flops_once(markers, tmp_path):
     export, done = record(resnet_program.__file__, tmp_path / "report", markers)

@@ -8,6 +8,7 @@ from torch import nn
 
 from tests.stacks.tables import cells, distinct, layers_of
 
+pytestmark = pytest.mark.slow
 transformers = pytest.importorskip("transformers")
 
 TOKENS = torch.arange(3, 15).reshape(2, 6)

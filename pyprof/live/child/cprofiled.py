@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import cProfile
+import importlib
 import os
 import runpy
 import sys
 
-# Imported now, so that seconds of importing do not bury the script's own functions.
-import torch._dynamo  # noqa: F401
-
 from pyprof.live.child.failures import without_our_frames
+from pyprof.nvtx_patch.patching.torch_internals import DYNAMO_PACKAGE
 
 
 def main() -> None:
     _, output, *sys.argv = sys.argv
     script = os.path.abspath(sys.argv[0])
+    # Every optimizer imports this. Its seconds of importing would hide the script's own functions.
+    with contextlib.suppress(ImportError):
+        importlib.import_module(DYNAMO_PACKAGE)
     sys.path[0] = os.path.dirname(script)
     profile = cProfile.Profile()
     try:

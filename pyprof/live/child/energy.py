@@ -6,7 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+from pyprof.live.child.results import Energy
+
+if TYPE_CHECKING:
+    import torch
 
 GPU, CPU = "ENERGY_NVIDIA", "ENERGY_CPU_DRAM"
 # NVML's counter moves only every 20 to 100 ms.
@@ -36,7 +41,7 @@ def rapl_counters(powercap: Path = Path("/sys/class/powercap")) -> list[Counter]
     return counters
 
 
-def nvml_counters(device: Any) -> list[Counter]:
+def nvml_counters(device: torch.device) -> list[Counter]:
     if device.type != "cuda":
         raise LookupError("the model is not on a GPU")
     import pynvml
@@ -54,7 +59,7 @@ def measure(
     run_step: Callable[[], None],
     sensors: dict[str, Callable[[], list[Counter]]],
     seconds: float = _SECONDS,
-) -> dict[str, Any]:
+) -> Energy:
     """``joules`` per step for each component that has a sensor; ``missing`` says why not."""
     counters, missing = [], {}
     for component, find in sensors.items():

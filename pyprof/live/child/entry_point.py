@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from pyprof.live.child.failures import project_frames
+from pyprof.live.child.results import Location
 
 
 class EntryPointError(Exception):
@@ -28,9 +28,9 @@ class Workload:
     device: torch.device
     batch_size: int
     # The file and line of the input provider, where the batch size is set.
-    batch_size_place: tuple[str, int]
+    batch_size_location: Location
     # Where each parameter was made, by its module's id and its name there.
-    origins: Mapping[tuple[int, str], list[tuple[str, int]]]
+    origins: Mapping[tuple[int, str], list[Location]]
     _iteration: Callable[[], object]
 
     def run_step(self) -> None:
@@ -65,20 +65,21 @@ def load(path: Path, batch_size: int | None) -> Workload:
     tensors = [*model.parameters(), *filter(torch.is_tensor, inputs)]
     device = next((t.device for t in tensors if t.device.type == "cuda"), torch.device("cpu"))
     code = getattr(inspect.unwrap(providers[1]), "__code__", None)
-    place = (code.co_filename, code.co_firstlineno) if code else (str(path), 1)
-    return Workload(model, device, batch_size, place, origins, lambda: iteration(*inputs))
+    location = (code.co_filename, code.co_firstlineno) if code else (str(path), 1)
+    return Workload(model, device, batch_size, location, origins, lambda: iteration(*inputs))
 
 
-def _provider(module: object, path: Path, kind: str) -> Any:
+def _provider(module: object, path: Path, kind: str) -> Callable[..., object]:
     for prefix in ("deepview", "skyline"):
-        if callable(provider := getattr(module, f"{prefix}_{kind}_provider", None)):
+        provider: object = getattr(module, f"{prefix}_{kind}_provider", None)
+        if callable(provider):
             return provider
     raise EntryPointError(
         f"{path.name} defines neither deepview_{kind}_provider nor skyline_{kind}_provider."
     )
 
 
-def _default_batch_size(provider: Callable[..., Any]) -> int:
+def _default_batch_size(provider: Callable[..., object]) -> int:
     parameter = inspect.signature(provider).parameters.get("batch_size")
     if parameter is None or not isinstance(parameter.default, int) or parameter.default < 1:
         raise EntryPointError("the input provider needs a default size, as in (batch_size=32).")

@@ -1,4 +1,4 @@
-"""An exception in the user's code, told in terms of their own files."""
+"""An exception in the user's code, described in terms of their own files."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import os
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from pyprof.frames import is_project_file, is_pyprof_file
+from pyprof.live.child.results import Failure, Location
 
 
-def project_frames(frames: Iterable[traceback.FrameSummary]) -> list[tuple[str, int]]:
+def project_frames(frames: Iterable[traceback.FrameSummary]) -> list[Location]:
     """Innermost first, with paths relative to the working directory."""
     root = Path.cwd()
     own = [frame for frame in frames if is_project_file(frame.filename, root)]
@@ -19,27 +19,29 @@ def project_frames(frames: Iterable[traceback.FrameSummary]) -> list[tuple[str, 
 
 
 def without_our_frames(error: BaseException) -> traceback.TracebackException:
-    told = traceback.TracebackException.from_exception(error)
-    told.stack[:] = [
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack[:] = [
         frame
-        for frame in told.stack
+        for frame in summary.stack
         if not (is_pyprof_file(frame.filename) or frame.filename.startswith("<frozen"))
     ]
-    return told
+    return summary
 
 
-def describe(error: BaseException) -> dict[str, Any]:
-    told = without_our_frames(error)
-    places = project_frames(told.stack) or [(f.filename, f.lineno or 0) for f in told.stack[:1]]
+def describe(error: BaseException) -> Failure:
+    summary = without_our_frames(error)
+    locations = project_frames(summary.stack) or [
+        (f.filename, f.lineno or 0) for f in summary.stack[:1]
+    ]
     if isinstance(error, SyntaxError) and error.filename:
-        places = [(os.path.relpath(error.filename), error.lineno or 0)]
+        locations = [(os.path.relpath(error.filename), error.lineno or 0)]
     text = str(error).lower()
     is_allocation = isinstance(error, RuntimeError) and (
         "out of memory" in text or "can't allocate memory" in text or "bad_alloc" in text
     )
     return {
         "message": f"{type(error).__name__}: {getattr(error, 'msg', None) or error}",
-        "place": f"{places[0][0]}:{places[0][1]}" if places else None,
-        "traceback": "".join(told.format()) if told.stack else "",
+        "place": f"{locations[0][0]}:{locations[0][1]}" if locations else None,
+        "traceback": "".join(summary.format()) if summary.stack else "",
         "out_of_memory": is_allocation or isinstance(error, MemoryError),
     }

@@ -5,17 +5,23 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import cast
 
 import torch
 
 from pyprof.live.child.entry_point import Workload
+from pyprof.live.child.results import GradientReadiness, GradientTimes, Weight
+from pyprof.nvtx_patch.patching.torch_internals import sparse_indices, sparse_values
 
 _TIMED_STEPS = 7
+# Seconds on the CPU's clock, or an event on the GPU's stream.
+_Moment = float | torch.cuda.Event
 
 
 @contextmanager
-def _on_each_gradient(model: torch.nn.Module, hook: Callable[[Any], None]) -> Iterator[None]:
+def _on_each_gradient(
+    model: torch.nn.Module, hook: Callable[[torch.Tensor], None]
+) -> Iterator[None]:
     with ExitStack() as hooks:
         for weight in model.parameters():
             if weight.requires_grad:
@@ -23,17 +29,21 @@ def _on_each_gradient(model: torch.nn.Module, hook: Callable[[Any], None]) -> It
         yield
 
 
-def _gradient_bytes(gradient: torch.Tensor) -> int:
-    parts = (gradient._values(), gradient._indices()) if gradient.is_sparse else (gradient,)
+def _gradient_bytes(weight: torch.Tensor) -> int:
+    if (gradient := weight.grad) is None:
+        return 0
+    parts = (
+        (sparse_values(gradient), sparse_indices(gradient)) if gradient.is_sparse else (gradient,)
+    )
     return sum(part.numel() * part.element_size() for part in parts)
 
 
-def weights(workload: Workload) -> list[dict[str, Any]]:
+def weights(workload: Workload) -> list[Weight]:
     """A tied weight is listed once, and bytes that two weights share count for the first."""
     model, gradient_bytes = workload.model, {}
 
-    def note(weight: Any) -> None:
-        gradient_bytes[id(weight)] = _gradient_bytes(weight.grad)
+    def note(weight: torch.Tensor) -> None:
+        gradient_bytes[id(weight)] = _gradient_bytes(weight)
 
     with _on_each_gradient(model, note):
         workload.run_step()
@@ -43,7 +53,7 @@ def weights(workload: Workload) -> list[dict[str, Any]]:
         end = start + weight.numel() * weight.element_size()
         own_bytes[id(weight)] = max(end - max(start, covered_until), 0)
         covered_until = max(covered_until, end)
-    listed = []
+    listed: list[Weight] = []
     for name, weight in model.named_parameters():
         path, _, member = name.rpartition(".")
         listed.append(
@@ -58,27 +68,29 @@ def weights(workload: Workload) -> list[dict[str, Any]]:
     return listed
 
 
-def readiness(workload: Workload) -> dict[str, Any]:
+def readiness(workload: Workload) -> GradientReadiness:
     """Gradients' sizes in the order in which they are ready, and when that is, for a few steps."""
     is_cuda = workload.device.type == "cuda"
 
-    def now() -> Any:
+    def now() -> _Moment:
         if not is_cuda:
             return time.perf_counter()
         event = torch.cuda.Event(enable_timing=True)
         event.record(torch.cuda.current_stream(workload.device))
         return event
 
-    def milliseconds(start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end) if is_cuda else 1e3 * (end - start))
+    def milliseconds(start: _Moment, end: _Moment) -> float:
+        if isinstance(start, float) and isinstance(end, float):
+            return 1e3 * (end - start)
+        return float(cast("torch.cuda.Event", start).elapsed_time(cast("torch.cuda.Event", end)))
 
-    ready: dict[int, tuple[int, Any]] = {}
-    forward_ends: list[Any] = []
+    ready: dict[int, tuple[int, _Moment]] = {}
+    forward_ends: list[_Moment] = []
 
-    def note(weight: Any) -> None:
-        ready[id(weight)] = (_gradient_bytes(weight.grad), now())
+    def note(weight: torch.Tensor) -> None:
+        ready[id(weight)] = (_gradient_bytes(weight), now())
 
-    steps: list[dict[str, Any]] = []
+    steps: list[GradientTimes] = []
     model = workload.model
     with (
         _on_each_gradient(model, note),

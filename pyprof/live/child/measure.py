@@ -8,15 +8,16 @@ import statistics
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import pyprof
 from pyprof.live.child import energy, entry_point, failures, gradients
 from pyprof.live.child.entry_point import Workload
+from pyprof.live.child.results import Result
 from pyprof.markers import SAVED_FOR_BACKWARD
 from pyprof.nvtx_patch import session
+from pyprof.nvtx_patch.patching.torch_internals import without_torch_function
 
 _WARM_UP_STEPS = 2
 _RECORDED_STEPS = 5
@@ -43,7 +44,7 @@ def _record_time(workload: Workload, path: Path) -> None:
 def _record_memory(workload: Workload, path: Path) -> None:
     def pack(tensor: torch.Tensor) -> torch.Tensor:
         session.note_block(tensor, SAVED_FOR_BACKWARD)
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             return tensor.detach()  # the tensor itself would keep its own node alive
 
     hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
@@ -58,13 +59,13 @@ def _memory_capacity(device: torch.device) -> int | None:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if has_sysconf else None
 
 
-def measure(entry: Path, folder: Path, batch_size: int | None, tasks: list[str]) -> dict[str, Any]:
+def measure(entry: Path, folder: Path, batch_size: int | None, tasks: list[str]) -> Result:
     workload = entry_point.load(entry, batch_size)
     for _ in range(_WARM_UP_STEPS):
         workload.run_step()
-    result: dict[str, Any] = {
+    result: Result = {
         "batch_size": workload.batch_size,
-        "batch_size_place": workload.batch_size_place,
+        "batch_size_place": workload.batch_size_location,
         "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
         "memory_capacity": _memory_capacity(workload.device),
     }
