@@ -319,7 +319,7 @@ def is_compiled_autograd_on() -> bool:
 
 
 def compiled_code() -> Container[CodeType]:
-    """The code objects that Dynamo has put in place of the program's."""
+    """The code objects that Dynamo runs instead of the program's."""
     found = _COMPILED_CODE.find()
     return found if isinstance(found, Container) else ()
 

@@ -6,6 +6,7 @@ import functools
 import importlib
 import json
 import re
+import shutil
 import sys
 import types
 import warnings
@@ -168,6 +169,30 @@ def test_a_missing_name_costs_its_hooks_alone(name):
 def test_a_missing_name_leaves_compiled_programs_working(name):
     importlib.import_module(name.module)
     check_without(name, compiles=True)
+
+
+INDUCTORS_HOOKS = {Hook.COMPILED_GRAPHS, Hook.KERNEL_ORIGINS, Hook.MODULES, Hook.PAIRING}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+@pytest.mark.parametrize("name", cases(n for n in NAMES if INDUCTORS_HOOKS & set(n.hooks)))
+def test_a_missing_name_leaves_inductor_working(name):
+    model, x = nn.Sequential(nn.Linear(3, 2, bias=False)), torch.arange(6.0).reshape(2, 3)
+    torch._dynamo.reset()
+    with (
+        importlib.import_module("torch._inductor.config").patch(
+            fx_graph_cache=False, compile_threads=1
+        ),
+        warnings.catch_warnings(record=True) as caught,
+        package_without(name) as session,
+    ):
+        warnings.simplefilter("always")
+        session.start(MemorySink())
+        torch.compile(model)(x).sum().backward()
+    assert model[0].weight.grad.tolist() == [[0 + 3, 1 + 4, 2 + 5]] * 2
+    messages = [str(w.message) for w in caught if str(w.message).startswith("pyprof:")]
+    assert [f"has no {name}:" in message for message in messages] == [True] * len(name.hooks)
 
 
 @pytest.mark.parametrize("name", cases(n for n in NAMES if Hook.EMBEDDED_RECORDER in n.hooks))

@@ -51,6 +51,8 @@ def call_that_dynamo_sees():
 
 @pytest.fixture
 def torchs_call(monkeypatch):
+    """As in a new process. What an earlier compilation left on ``Module`` is put back afterwards."""
+    monkeypatch.setattr(module_call, "_present_call", nn.Module._wrapped_call_impl)
     monkeypatch.setattr(nn.Module, "__call__", nn.Module._wrapped_call_impl)
     return nn.Module._wrapped_call_impl
 

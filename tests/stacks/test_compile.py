@@ -159,7 +159,15 @@ def test_a_window_causes_no_graph_break_and_no_recompile(build, skip, recorded):
     assert torch._C._len_torch_function_stack() == 0
 
 
-@pytest.mark.parametrize("build", [whole_model, with_graph_breaks, block_by_block, whole_step])
+@pytest.mark.parametrize(
+    "build",
+    [
+        whole_model,
+        with_graph_breaks,
+        block_by_block,
+        pytest.param(whole_step, marks=pytest.mark.slow),
+    ],
+)
 def test_recording_after_warm_up_compiles_nothing(build, recorded):
     backend = CompileCounterWithBackend("eager")
     _, step = build(backend)
