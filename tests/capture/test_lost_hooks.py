@@ -4,7 +4,6 @@ import ast
 import contextlib
 import functools
 import importlib
-import json
 import re
 import shutil
 import sys
@@ -292,10 +291,10 @@ with pyprof.record("trace.json"):
     assert re.findall(r"the hook `(\w+)` is off", done.stderr) == ["autocast", "pairing"]
     trace = pyprof.load(tmp_path / "trace.json")
     assert {"linear", "SumBackward0"} <= set(trace.ops.op)
-    assert json.loads(trace.processes.params[0])["lost_hooks"] == {
-        "autocast": "torch._C._is_any_autocast_enabled",
-        "pairing": "torch.autograd._get_sequence_nr",
-    }
+    assert sorted(trace.diagnostics.query("kind == 'hook_unavailable'").subject) == [
+        "autocast: torch._C._is_any_autocast_enabled",
+        "pairing: torch.autograd._get_sequence_nr",
+    ]
 
 
 # The end of DeepView's function names, and the standard library's.
