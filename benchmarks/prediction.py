@@ -4,7 +4,7 @@ import os
 from statistics import median
 
 from benchmarks.traces import ROOT
-from pyprof.analysis.memory import memory
+from pyprof.analysis.questions.memory import memory
 from pyprof.live.measurement import measure
 from pyprof.live.probing import TASKS, batch_model
 

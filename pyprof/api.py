@@ -11,16 +11,16 @@ from pathlib import Path
 import pandas as pd
 
 from pyprof.analysis.advice import advise
-from pyprof.analysis.diff import diff
-from pyprof.analysis.hardware import Overrides
-from pyprof.analysis.idle import idle
-from pyprof.analysis.memory import memory
-from pyprof.analysis.ranks import ranks
-from pyprof.analysis.roofline import roofline
-from pyprof.analysis.run import Run
-from pyprof.analysis.steps import steps
-from pyprof.analysis.summary import summary
-from pyprof.analysis.top import top
+from pyprof.analysis.base.hardware import Overrides
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.questions.diff import diff
+from pyprof.analysis.questions.idle import idle
+from pyprof.analysis.questions.memory import memory
+from pyprof.analysis.questions.ranks import ranks
+from pyprof.analysis.questions.roofline import roofline
+from pyprof.analysis.questions.steps import steps
+from pyprof.analysis.questions.summary import summary
+from pyprof.analysis.questions.top import top
 from pyprof.errors import UsageError
 from pyprof.parsers.opening.inputs import Inputs, combined
 from pyprof.parsers.pipeline import Options
@@ -130,7 +130,7 @@ def load(
     ``steps``, ``devices`` and ``ranks`` keep those alone, and ``time`` the seconds between two
     limits, counted from the first event. ``step_range`` names a range of your own that stands for
     one step; ``*`` matches any text. ``kernel_rules`` are files of Tensor Core rules that go before
-    the built-in ones. ``scheduler`` is the address of a Dask cluster to parse on.
+    the built-in ones. ``scheduler`` is the address of a Dask cluster to parse and summarize on.
 
     Raises :class:`pyprof.PyprofError` if any input cannot be read.
     """

@@ -12,6 +12,7 @@ import pytest
 import pyprof
 from pyprof.errors import InputError, UsageError
 from pyprof.tables.schema import TABLES
+from tests.analysis.test_on_real_traces import ask
 from tests.support.commands import BIN, run, succeed
 from tests.support.exports import Export, values
 from tests.support.tables import assert_same_tables
@@ -69,6 +70,7 @@ def test_markers_go_before_the_trace_and_that_before_the_name(tmp_path):
     assert "hunter2" not in "".join(getattr(trace, name).to_csv() for name in TABLES)
 
 
+@pytest.mark.slow
 def test_a_bad_file_is_named_the_rest_kept_and_a_rerun_skips_them(ranks, tmp_path):
     (ranks / "job_rank3.sqlite").write_text("half a download")
     saved = tmp_path / "saved"
@@ -101,9 +103,9 @@ def test_a_folder_of_other_files_is_not_written_into(ranks):
     ],
 )
 def test_selections(ranks, tmp_path, options, kept):
-    succeed("pyprof-parse", ranks, "-o", f"{tmp_path}/saved/")
+    ask("parse", ranks, "-o", f"{tmp_path}/saved/")
     for source in (ranks, tmp_path / "saved"):
-        succeed("pyprof-parse", source, *options, "-o", tmp_path / "k.parquet")
+        ask("parse", source, *options, "-o", tmp_path / "k.parquet")
         kernels = pyprof.load(tmp_path / "k.parquet").kernels
         assert set(zip(kernels["rank"], kernels.step, strict=True)) == kept
 
@@ -124,7 +126,8 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_tables(tmp_path):
+@pytest.mark.slow
+def test_a_cluster_that_loses_a_worker_gives_the_local_tables_and_answers(tmp_path):
     from distributed import Client
 
     (tmp_path / "ranks").mkdir()
@@ -146,9 +149,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_tables(tmp_path):
             os.kill(cluster[1].pid, signal.SIGKILL)
             assert len(list(saved.glob("_done/*"))) < 16
             assert parsing.wait(120) == 0
+        on_cluster = pyprof.load(saved, scheduler=address).summary()
+        with Client(address) as client:
+            tasks = client.run_on_scheduler(
+                lambda dask_scheduler: list(dask_scheduler.task_prefixes)
+            )
+        assert "summarize" in tasks
     finally:
         for process in cluster:
             process.kill()
             process.wait()
     assert_same_tables(pyprof.load(saved), pyprof.load(tmp_path / "ranks"))
+    pd.testing.assert_frame_equal(on_cluster, pyprof.load(saved).summary())
     assert len(list((saved / "kernels").glob("*.parquet"))) == 16

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+import uuid
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import pyarrow as pa
-
 from pyprof.errors import InputError, PyprofError, UsageError
 from pyprof.parsers.opening.formats import is_parquet, parse_file
-from pyprof.parsers.opening.jobs import Job, run_jobs
+from pyprof.parsers.opening.jobs import job_for, run_jobs
 from pyprof.parsers.opening.paths import expand, rank_in_name
 from pyprof.parsers.pipeline import SMALL_TABLES, Chunk, Options
 from pyprof.parsers.raw.trace import Progress, no_progress
 from pyprof.tables import dataset, schema, stored
+from pyprof.tables.numbering import number_parts
 from pyprof.tables.selection import EVERYTHING, Selection
+from pyprof.tables.source import MemoryPart, Part, PartTables, Source
 
 # A larger trace's tables wait on disk, and only the columns that are asked for come into memory.
 _KEPT_IN_MEMORY_BYTES = 100 * 2**20
@@ -38,7 +39,8 @@ class Inputs:
         self.paths = expand(self.given)
         self._saved = [path for path in self.paths if path.is_dir()]
         self._lone_tables = [path for path in self.paths if is_parquet(path)]
-        self._traces = [p for p in self.paths if p not in (*self._saved, *self._lone_tables)]
+        tables = {*self._saved, *self._lone_tables}
+        self._traces = [path for path in self.paths if path not in tables]
         if self._lone_tables and len(self._lone_tables) < len(self.paths):
             raise UsageError(
                 f"{self._lone_tables[0]} holds one table, and cannot be mixed with whole traces.",
@@ -53,11 +55,6 @@ class Inputs:
                 "it beside its tables.",
             )
 
-    @property
-    def is_partial(self) -> bool:
-        """Whether these are single Parquet files, so that most tables are missing."""
-        return bool(self._lone_tables)
-
     def _options_for(self, path: Path, tables: Collection[str]) -> Options:
         return replace(
             self.options,
@@ -67,21 +64,12 @@ class Inputs:
         )
 
     def _is_one_trace(self) -> bool:
-        return (
-            self._traces == self.paths
-            and len(self.paths) == 1
-            and not self.scheduler
-            and self.selection == EVERYTHING
-        )
+        return self._traces == self.paths and len(self.paths) == 1 and not self.scheduler
 
     def stream(self, tables: Collection[str], progress: Progress = no_progress) -> Iterator[Chunk]:
         """The chunks of these tables and of the small ones."""
-        if self._is_one_trace():
-            options, filled = self._options_for(self.paths[0], tables), set()
-            for name, chunk in parse_file(self.paths[0], options, progress):
-                filled.update([name] * bool(len(chunk)))
-                yield name, chunk
-            self.selection.refuse_if_empty(filled)
+        if self._is_one_trace() and self.selection == EVERYTHING:
+            yield from parse_file(self.paths[0], self._options_for(self.paths[0], tables), progress)
             return
         source = self.open(progress, tables)
         for name in dict.fromkeys((*tables, *SMALL_TABLES)):
@@ -89,54 +77,59 @@ class Inputs:
 
     def open(
         self, progress: Progress = no_progress, tables: Collection[str] = tuple(schema.TABLES)
-    ) -> dataset.Parts | InMemory:
+    ) -> Source:
         if self._lone_tables:
-            return InMemory(self._read_lone_tables())
+            return Source([_lone_table(path) for path in self._lone_tables], self.selection)
         first = self.paths[0]
         if self._is_one_trace() and (
             not first.is_file() or first.stat().st_size < _KEPT_IN_MEMORY_BYTES
         ):
-            return InMemory(self.stream(tables, progress))
+            chunks = parse_file(first, self._options_for(first, tables), progress)
+            return self._source([MemoryPart(list(chunks))])
         saved = [part for folder in self._saved for part in dataset.listed_parts(folder)]
         if not self._traces:
-            return self._checked(dataset.Parts(saved, self.selection))
+            return self._source(saved)
         # A cluster's workers must see the folder, and do not share our /tmp.
         scratch = Path(tempfile.mkdtemp(prefix=".pyprof-", dir="." if self.scheduler else None))
         try:
-            made = self._parse_into(scratch, tables, progress, keeps_all=True)
-            parts = dataset.Parts([*saved, *((scratch, p) for p in made)], self.selection)
+            source = self._source([*saved, *self._parse_into(scratch, tables, progress)])
         except BaseException:
             shutil.rmtree(scratch, ignore_errors=True)
             raise
-        weakref.finalize(parts, shutil.rmtree, scratch.absolute(), ignore_errors=True)
-        return self._checked(parts)
+        weakref.finalize(source, shutil.rmtree, scratch.absolute(), ignore_errors=True)
+        return source
 
-    def _checked(self, parts: dataset.Parts) -> dataset.Parts:
-        filled = {name for name in SMALL_TABLES if any(map(len, parts.chunks(name)))}
-        self.selection.refuse_if_empty(filled)
-        return parts
+    def _source(self, parts: Sequence[PartTables]) -> Source:
+        source = Source(number_parts(parts), self.selection, self.scheduler)
+        if self.selection != EVERYTHING:
+            filled = {name for name in SMALL_TABLES if any(map(len, source.chunks(name)))}
+            self.selection.refuse_if_empty(filled)
+        return source
 
-    def save(self, folder: Path, progress: Progress = no_progress) -> dataset.Parts:
+    def save(self, folder: Path, progress: Progress = no_progress) -> Source:
         """Write every table to a data set, skipping traces whose part is there already."""
         if self._traces != self.paths:
             raise UsageError(
                 "Only traces can be saved as a data set, and these are saved tables already.",
                 "Copy the folder, or write one table with -o FILE.parquet.",
             )
+        dataset.prepare(folder)
         try:
-            parts = self._parse_into(folder, schema.TABLES, progress, keeps_all=False)
-        except InputError:
+            if self.selection == EVERYTHING:
+                parts = self._parse_into(folder, schema.TABLES, progress)
+            else:
+                parts = _save_selected(self.open(progress), folder)
+        except (InputError, UsageError):
             dataset.discard_if_unused(folder)
             raise
-        saved = self._checked(dataset.Parts([(folder, part) for part in parts]))
-        dataset.publish(folder, parts)
-        return saved
+        dataset.publish(folder, [part.name for part in parts])
+        return Source(number_parts(parts), scheduler=self.scheduler)
 
     def _parse_into(
-        self, folder: Path, tables: Collection[str], progress: Progress, keeps_all: bool
-    ) -> list[str]:
+        self, folder: Path, tables: Collection[str], progress: Progress
+    ) -> list[dataset.StoredPart]:
         dataset.prepare(folder)
-        jobs = [Job(path, folder, self._options_for(path, tables)) for path in self._traces]
+        jobs = [job_for(path, self._options_for(path, tables), folder) for path in self._traces]
         parts, failures = run_jobs(jobs, self.scheduler, progress)
         fatal = [error for error in failures if not isinstance(error, InputError)]
         if fatal or not (parts or self._saved):
@@ -144,14 +137,24 @@ class Inputs:
         self.failures += failures
         return parts
 
-    def _read_lone_tables(self) -> Iterator[Chunk]:
-        for path in self._lone_tables:
-            table = stored.table_in(path)
-            origin_ns = None
-            for chunk in stored.read_chunks(path, table):
-                if origin_ns is None and "start_ns" in chunk.column_names and len(chunk):
-                    origin_ns = chunk["start_ns"][0].as_py()
-                yield table.name, self.selection.apply(table.name, chunk, origin_ns or 0)
+
+def _lone_table(path: Path) -> Part:
+    table = stored.table_in(path)
+    chunks = list(stored.read_chunks(path, table))
+    starts = (c["start_ns"][0].as_py() for c in chunks if len(c) and "start_ns" in c.column_names)
+    return Part(MemoryPart([(table.name, c) for c in chunks]), origin_ns=next(starts, 0) or 0)
+
+
+def _save_selected(source: Source, folder: Path) -> list[dataset.StoredPart]:
+    """Ranks and steps are chosen, and saved, by the numbers that they have among all the files."""
+    saved = []
+    for part in source.parts:
+        # The name is new each time, so that the data set stays as it was until all are written.
+        saved.append(dataset.StoredPart(folder.absolute(), dataset.part_name(uuid.uuid4())))
+        alone = Source([replace(part, shifts=replace(part.shifts, op_id=0))], source.selection)
+        chunks = ((name, chunk) for name in schema.TABLES for chunk in alone.chunks(name))
+        saved[-1].write(schema.TABLES, chunks)
+    return saved
 
 
 def combined(failures: Sequence[PyprofError]) -> PyprofError:
@@ -159,11 +162,3 @@ def combined(failures: Sequence[PyprofError]) -> PyprofError:
         return failures[0]
     listed = "".join(f"\n  {failure.message}" for failure in failures)
     return InputError(f"{len(failures)} files could not be read:{listed}", failures[0].hint)
-
-
-class InMemory:
-    def __init__(self, chunks: Iterator[Chunk]) -> None:
-        self._chunks = list(chunks)
-
-    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        return (chunk for table, chunk in self._chunks if table == name)

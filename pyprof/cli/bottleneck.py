@@ -19,14 +19,15 @@ def bottleneck(
     ],
 ) -> None:
     """Run a script once, and say whether Python, input, launches or compute bound it."""
-    from pyprof.analysis.run import Run
-    from pyprof.analysis.verdict import what_bounds
+    from pyprof.analysis.base.run import Run
+    from pyprof.analysis.questions.top import top_combinations
+    from pyprof.analysis.questions.verdict import what_bounds
     from pyprof.live.bottleneck import read_profile
     from pyprof.live.doctor import examine
     from pyprof.live.recording import record_embedded
     from pyprof.nvtx_patch.run_settings import RunSettings
     from pyprof.parsers.opening.inputs import Inputs
-    from pyprof.report import model_text
+    from pyprof.report import answers, model_text
 
     if not Path(program[0]).is_file():
         raise InputError(f"Not found: {program[0]}", "Name a Python script.")
@@ -42,14 +43,12 @@ def bottleneck(
     sections = {"Environment": f"Python {platform.python_version()}; {found}"}
     lost = "The process ended too abruptly to leave any."
     sections["Python functions"] = model_text.python_functions(python.functions) if python else lost
-    ops = run.read("ops", ["op", "cpu_self_ns", "gpu_self_ns"]) if run else None
-    none = "None ran." if python else lost
-    sections["Operators on the CPU"] = (
-        none if ops is None else model_text.operators(ops, "cpu_self_ns")
-    )
-    sections["Operators on the GPU"] = none
-    if ops is not None and ops.gpu_self_ns.any():
-        sections["Operators on the GPU"] = model_text.operators(ops, "gpu_self_ns")
+    for clock in ("CPU", "GPU"):
+        sections[f"Operators on the {clock}"] = "None ran." if python else lost
+        whole = run and Run(run.source, whole_trace=True, cpu_times=clock == "CPU")
+        if whole and whole.on_gpu == (clock == "GPU"):
+            table = answers.top_combinations(top_combinations(whole, ["op"]), model_text.TOP_ROWS)
+            sections[f"Operators on the {clock}"] = table
     for title, text in sections.items():
         print(f"\n{title}\n{'-' * len(title)}\n{text}")
     if python:

@@ -24,7 +24,7 @@ Traces = Annotated[
 ]
 
 
-def _text(metavar: str, help: str) -> Any:
+def _text(metavar: str, help: str) -> object:
     return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
@@ -46,7 +46,7 @@ class Reading:
             list[Path] | None, _text("FILE", "Tensor Core rules that go before the built-in ones.")
         ] = None,
         scheduler: Annotated[
-            str | None, _text("ADDRESS", "Parse on the Dask cluster with this scheduler.")
+            str | None, _text("ADDRESS", "Work on the Dask cluster with this scheduler.")
         ] = None,
     ) -> None:
         from pyprof.parsers.pipeline import Options

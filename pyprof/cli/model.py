@@ -8,11 +8,14 @@ import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pyprof.errors import InputError, OutputError, PyprofError, ToolError
+
+if TYPE_CHECKING:
+    from pyprof.analysis.base.answer import Json
 
 Entry = Annotated[
     Path,
@@ -26,7 +29,7 @@ LogFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the lo
 Debug = Annotated[bool, typer.Option("--debug", help="Log in more detail.")]
 
 
-def _flag(name: str, help: str) -> Any:
+def _flag(name: str, help: str) -> object:
     return typer.Option(name, help=help)
 
 
@@ -51,7 +54,8 @@ def time(
     entry: Entry, output: Output = None, log_file: LogFile = None, debug: Debug = False
 ) -> None:
     """A model's forward and backward time, by layer and operator."""
-    from pyprof.analysis.one_step import operator_times
+    from pyprof.analysis.model.by_layer import time_by_layer
+    from pyprof.analysis.model.one_step import operator_times
     from pyprof.compat.deepview.sqlite_reports import write_time_report
     from pyprof.live.measurement import measure
     from pyprof.report.model_text import time_breakdown
@@ -61,14 +65,15 @@ def time(
     times = operator_times(measured.traces["time"])
     if output:
         write_time_report(times, output)
-    print(time_breakdown(times, measured.facts))
+    print(time_breakdown(time_by_layer(times), measured.facts))
 
 
 def memory(
     entry: Entry, output: Output = None, log_file: LogFile = None, debug: Debug = False
 ) -> None:
     """A model's weights, gradients, optimizer state, activations and peak, by layer."""
-    from pyprof.analysis.one_step import activations
+    from pyprof.analysis.model.by_layer import memory_by_layer
+    from pyprof.analysis.model.one_step import activations
     from pyprof.compat.deepview.sqlite_reports import write_memory_report
     from pyprof.live.measurement import measure
     from pyprof.report.model_text import memory_breakdown
@@ -78,7 +83,7 @@ def memory(
     kept = activations(measured.traces["memory"])
     if output:
         write_memory_report(measured.facts["weights"], kept, output)
-    print(memory_breakdown(kept, measured.facts))
+    print(memory_breakdown(memory_by_layer(kept, measured.facts["weights"]), measured.facts))
 
 
 def analysis(
@@ -101,9 +106,10 @@ def analysis(
     debug: Debug = False,
 ) -> None:
     """Breakdown, batch size, other GPUs, energy and DDP, as DeepView's JSON."""
-    from pyprof.analysis.answer import plain
-    from pyprof.analysis.data_parallel import data_parallel
-    from pyprof.analysis.one_step import activations, operator_times
+    from pyprof.analysis.base.answer import plain
+    from pyprof.analysis.model.by_layer import memory_by_layer, time_by_layer
+    from pyprof.analysis.model.data_parallel import data_parallel
+    from pyprof.analysis.model.one_step import activations, operator_times
     from pyprof.compat.deepview import analysis_json as shape
     from pyprof.live import probing
     from pyprof.live.measurement import measure
@@ -125,13 +131,17 @@ def analysis(
     facts, runs = measured.facts, measured.traces
     capacity = facts["memory_capacity"] if memory_gib is None else memory_gib * 2**30
 
-    def broken_down() -> dict[str, Any]:
+    def broken_down() -> Json:
         times, kept = operator_times(runs["time"]), activations(runs["memory"])
-        print(model_text.time_breakdown(times, facts), end="\n\n")
-        print(model_text.memory_breakdown(kept, facts), end="\n\n", flush=True)
+        print(model_text.time_breakdown(time_by_layer(times), facts), end="\n\n")
+        print(
+            model_text.memory_breakdown(memory_by_layer(kept, facts["weights"]), facts),
+            end="\n\n",
+            flush=True,
+        )
         return shape.breakdown(facts, times, kept)
 
-    parts: dict[str, Callable[[], dict[str, Any]]] = {
+    parts: dict[str, Callable[[], Json]] = {
         "breakdown": broken_down,
         "throughput": lambda: shape.throughput(
             facts, probing.batch_model(entry, measured), capacity
@@ -158,7 +168,7 @@ def analysis(
             file.write(json.dumps(whole, indent=1).encode())
 
 
-def _or_error(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def _or_error(part: Callable[[], Json]) -> Json:
     try:
         return part()
     except PyprofError as error:

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pyprof.cli.inputs import Reading, Traces, reads_traces
 from pyprof.cli.progress import progress_bar
 from pyprof.errors import UsageError
+
+if TYPE_CHECKING:
+    from pyprof.parsers.pipeline import Chunk
+    from pyprof.tables.source import Source
+
+_TOP_ROWS = 15
 
 
 @reads_traces
@@ -34,7 +41,8 @@ def parse(
     ] = None,
 ) -> None:
     """Tie every kernel to its layer, operator and line. With no -o, print the top kernels."""
-    from pyprof.report.parse_outcome import ParseOutcome
+    from pyprof.analysis.questions.coverage import READS, Coverage
+    from pyprof.report.parse_status import parse_status
     from pyprof.tables import schema
     from pyprof.tables.writers import table_writer
 
@@ -44,7 +52,7 @@ def parse(
     if len(written) < len(outputs) or written & {path.resolve() for path in inputs.paths}:
         raise UsageError("The traces and each output must be different files.", "Rename an output.")
     shows_top = output is None and ops != "-"
-    outcome = ParseOutcome(ranked=shows_top)
+    coverage = Coverage()
     saves_all = output is not None and (output.endswith(("/", os.sep)) or os.path.isdir(output))
     folder = Path(outputs.pop("kernels")) if saves_all else None
     with ExitStack() as stack:
@@ -53,18 +61,33 @@ def parse(
             for name, out in outputs.items()
         }
         progress = stack.enter_context(progress_bar())
-        wanted = {*outcome.reads, *outputs}
-        if folder:
-            saved = inputs.save(folder, progress)
-            chunks = (
+        wanted = {*READS, *outputs}
+        if folder or shows_top:
+            source = inputs.save(folder, progress) if folder else inputs.open(progress)
+            chunks: Iterator[Chunk] = (
                 (name, chunk)
                 for name in sorted(wanted)
-                for chunk in saved.chunks(name, None if name in outputs else outcome.reads[name])
+                for chunk in source.chunks(name, None if name in outputs else READS[name])
             )
-        for name, chunk in chunks if folder else inputs.stream(wanted, progress):
-            outcome.add(name, chunk)
+        else:
+            chunks = inputs.stream(wanted, progress)
+        for name, chunk in chunks:
+            coverage.add(name, chunk)
             if name in writers:
                 writers[name](chunk)
     if shows_top:
-        print(outcome.top(), flush=True)
-    print(outcome.status(), file=sys.stderr)
+        _print_top(source)
+    print(parse_status(coverage), file=sys.stderr)
+
+
+def _print_top(source: Source) -> None:
+    """The kernels that took longest; without any, the operators by CPU time."""
+    from pyprof.analysis.base.run import Run
+    from pyprof.analysis.questions.top import top_combinations
+    from pyprof.report import answers
+
+    run = Run(source, whole_trace=True)
+    columns = ("kernel", "op", "phase", "tensor_core") if run.on_gpu else ("op", "layer", "phase")
+    # With neither kernels nor operators there is nothing to list, as the status then says.
+    with suppress(UsageError):
+        print(answers.top_combinations(top_combinations(run, columns), _TOP_ROWS), flush=True)

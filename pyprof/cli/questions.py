@@ -14,8 +14,8 @@ from pyprof.cli.inputs import Reading, Traces, reads_traces
 from pyprof.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from pyprof.analysis.answer import Answer
-    from pyprof.analysis.run import Run
+    from pyprof.analysis.base.answer import Answer
+    from pyprof.analysis.base.run import Run
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole answer as JSON.")]
 WholeTrace = Annotated[
@@ -40,7 +40,7 @@ class Grouping(str, enum.Enum):
 
 
 def open_run(reading: Reading, traces: list[str], whole_trace: bool = False) -> Run:
-    from pyprof.analysis.run import Run
+    from pyprof.analysis.base.run import Run
 
     with progress_bar() as progress:
         return Run(reading.inputs(traces).open(progress), whole_trace)
@@ -63,8 +63,8 @@ def summary(
     as_json: AsJson = False,
 ) -> None:
     """One screen: where a step's time goes, and what to change first."""
-    from pyprof.analysis.hardware import Overrides
-    from pyprof.analysis.summary import summary
+    from pyprof.analysis.base.hardware import Overrides
+    from pyprof.analysis.questions.summary import summary
 
     run = open_run(reading, traces, whole_trace)
     _show("summary", summary(run, Overrides(recorded_on, peak_tflops)), as_json)
@@ -82,7 +82,7 @@ def top(
     as_json: AsJson = False,
 ) -> None:
     """What takes longest, with forward beside backward."""
-    from pyprof.analysis.top import top
+    from pyprof.analysis.questions.top import top
 
     _show("top", top(open_run(reading, traces, whole_trace), by.value, depth, fold), as_json, limit)
 
@@ -90,7 +90,7 @@ def top(
 @reads_traces
 def steps(reading: Reading, traces: Traces, limit: Limit = 60, as_json: AsJson = False) -> None:
     """Each step's time and split, with warm-up and outliers marked."""
-    from pyprof.analysis.steps import steps
+    from pyprof.analysis.questions.steps import steps
 
     _show("steps", steps(open_run(reading, traces)), as_json, limit)
 
@@ -104,7 +104,7 @@ def idle(
     as_json: AsJson = False,
 ) -> None:
     """Why the GPU is idle, and at which lines."""
-    from pyprof.analysis.idle import idle
+    from pyprof.analysis.questions.idle import idle
 
     _show("idle", idle(open_run(reading, traces, whole_trace)), as_json, limit)
 
@@ -124,8 +124,8 @@ def roofline(
     as_json: AsJson = False,
 ) -> None:
     """How close each operator and shape comes to the GPU's peak."""
-    from pyprof.analysis.hardware import Overrides
-    from pyprof.analysis.roofline import roofline
+    from pyprof.analysis.base.hardware import Overrides
+    from pyprof.analysis.questions.roofline import roofline
 
     overrides = Overrides(recorded_on, peak_tflops, bandwidth_gbs)
     _show(
@@ -142,7 +142,7 @@ def ranks(
     as_json: AsJson = False,
 ) -> None:
     """Communication, overlapped and exposed, and the straggler."""
-    from pyprof.analysis.ranks import ranks
+    from pyprof.analysis.questions.ranks import ranks
 
     _show("ranks", ranks(open_run(reading, traces, whole_trace)), as_json, limit)
 
@@ -161,7 +161,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """What changed per step, by layer, operator and kernel."""
-    from pyprof.analysis.diff import diff
+    from pyprof.analysis.questions.diff import diff
 
     answer = diff(*(open_run(reading, [given], whole_trace) for given in (before, after)))
     _show("diff", answer, as_json, limit)

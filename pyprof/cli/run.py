@@ -94,8 +94,8 @@ def _new_folder(wanted: Path | None) -> Path:
 
 
 def _report(recording: Recording, folder: Path) -> None:
-    from pyprof.analysis.run import Run
-    from pyprof.analysis.summary import summary
+    from pyprof.analysis.base.run import Run
+    from pyprof.analysis.questions.summary import summary
     from pyprof.parsers.opening.inputs import Inputs, combined
     from pyprof.report import answers
     from pyprof.report.html import write_report

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pyprof.analysis.base.answer import Json
 from pyprof.frames import is_pyprof_file
 
 # Capture runs in the profiled process, and so do the calls that only it makes.
@@ -22,7 +23,7 @@ _Function = tuple[str, int, str]
 class PythonProfile:
     """``functions`` are the slowest by their own time, first. Times are in nanoseconds."""
 
-    functions: list[dict[str, Any]]
+    functions: list[Json]
     # The script's time, without that of its imports.
     running_ns: float
 

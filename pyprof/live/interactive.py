@@ -10,7 +10,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 import watchfiles
@@ -21,9 +20,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from pyprof.analysis.answer import plain
-from pyprof.analysis.memory import memory
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.answer import Json, plain
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.questions.memory import memory
 from pyprof.errors import PyprofError, UsageError
 from pyprof.frames import is_library_path
 from pyprof.live.measurement import log, measure
@@ -39,11 +38,11 @@ _HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
 class State:
     """``version`` counts results. After a failure, ``data`` is still the last good one."""
 
-    data: dict[str, Any]
+    data: Json
     version: int = 0
     status: str = "profiling"
     error: dict[str, str] | None = None
-    batch: dict[str, Any] | None = None
+    batch: Json | None = None
 
 
 class Project:
@@ -124,7 +123,7 @@ def application(project: Project, token: str, port: int) -> Starlette:
         response.headers.update(_HEADERS)
         return response
 
-    def progress(state: State) -> dict[str, Any]:
+    def progress(state: State) -> Json:
         return {name: getattr(state, name) for name in ("version", "status", "error", "batch")}
 
     def page(request: Request) -> Response:

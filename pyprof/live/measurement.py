@@ -12,9 +12,9 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.answer import Json
+from pyprof.analysis.base.run import Run
 from pyprof.errors import InputError, PyprofError
 from pyprof.parsers.opening.inputs import Inputs
 
@@ -34,7 +34,7 @@ class UserCodeError(PyprofError):
 
 @dataclass(frozen=True)
 class Measurement:
-    facts: dict[str, Any]
+    facts: Json
     traces: dict[str, Run]
 
 

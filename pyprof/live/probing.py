@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import pairwise
 from pathlib import Path
 
-from pyprof.analysis.batch_size import BatchModel, Probe, fit
-from pyprof.analysis.memory import use_by_operator
+from pyprof.analysis.model.batch_size import BatchModel, Probe, fit
+from pyprof.analysis.model.one_step import use_by_operator
 from pyprof.live.measurement import Measurement, UserCodeError, log, measure
 
 TASKS = ("clock", "memory")

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pyprof.analysis.answer import Answer, plain
-from pyprof.analysis.step_windows import PARTS
+from pyprof.analysis.base.answer import Answer, Json, plain
+from pyprof.analysis.base.busy_time import PARTS
 from pyprof.report import units
 from pyprof.report.grid import Heading, grid, paragraph
 from pyprof.report.units import duration, number, percent
@@ -21,16 +21,15 @@ NAMES = {
 _PART_TITLES = ("compute", "exposed comm", "copies", "input wait", "other idle")
 _BAR_WIDTH = 24
 
-Row = dict[str, Any]
 # A heading, the row's key, and how to show its value.
 Column = tuple[str | Heading, str, Callable[[Any], str]]
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return units.UNKNOWN if value is None else str(value)
 
 
-def short_path(place: Any) -> str:
+def short_path(place: object) -> str:
     return _text(place).removeprefix(os.getcwd() + os.sep)
 
 
@@ -40,18 +39,18 @@ def _with_class(layer: str, layer_type: str | None) -> str:
     return f"{layer} ({layer_type})" if is_bare and layer_type else layer
 
 
-def _flops(value: Any) -> str:
+def _flops(value: object) -> str:
     return units.rate(value or None)
 
 
-def _table(rows: Sequence[Row], columns: Sequence[Column], limit: int | None = None) -> str:
+def _table(rows: Sequence[Json], columns: Sequence[Column], limit: int | None = None) -> str:
     headings = [Heading(title) if isinstance(title, str) else title for title, _, _ in columns]
     text = grid(headings, ([show(row[key]) for _, key, show in columns] for row in rows[:limit]))
     hidden = len(rows) - len(rows[:limit])
     return f"{text}\n… and {hidden:,} more rows; --limit shows more." if hidden else text
 
 
-def scope_line(scope: dict[str, Any]) -> str:
+def scope_line(scope: Json) -> str:
     ranks = f" on {scope['ranks']} ranks" if scope["ranks"] > 1 else ""
     if not scope["steps"]:
         return f"Whole trace{ranks}: {duration(scope['step_ns'])}"
@@ -67,13 +66,13 @@ def _page(answer: Answer, *blocks: str) -> str:
     return "\n\n".join(block for block in (*blocks, notes) if block)
 
 
-def _findings(rows: Sequence[Row], in_full: bool) -> str:
+def _findings(rows: Sequence[Json], in_full: bool) -> str:
     lines = []
-    for rank, row in enumerate(rows, 1):
+    for position, row in enumerate(rows, 1):
         saving = "not measurable without a GPU"
         if row["saving_ns"] is not None:
             saving = f"could save about {duration(row['saving_ns'])}, {row['share']:.0%}"
-        lines.append(paragraph(f"{row['title']} ({saving})", f"{rank}. "))
+        lines.append(paragraph(f"{row['title']} ({saving})", f"{position}. "))
         details = {"Why": row["evidence"] if in_full else None}
         details |= {"Where": row["place"] and short_path(row["place"]), "Change": row["change"]}
         lines += [paragraph(text, f"   {key + ':':<8}") for key, text in details.items() if text]
@@ -118,7 +117,7 @@ def summary(answer: Answer) -> str:
     return _page(
         answer,
         "\n".join([*lines, *filter(None, [paragraph(" ".join(figures))])]),
-        grid(headings, table).partition("\n")[2],
+        grid(headings, table),
         _findings(facts["advice"], in_full=False),
         attributed.format(shares[0], busy, *shares[1:]),
     )
@@ -155,6 +154,21 @@ def top(answer: Answer, limit: int) -> str:
     return _page(
         answer, paragraph(f"{scope_line(answer.facts)}; {total}."), _table(shown, columns, limit)
     )
+
+
+def top_combinations(answer: Answer, limit: int) -> str:
+    words = {True: "yes", False: "no"}
+    columns: list[Column] = [(f"{answer.facts['clock'].upper()} time", "time_ns", duration)]
+    columns += [("share", "share", percent), ("calls", "calls", number)]
+    columns += [
+        (
+            Heading("TC" if key == "tensor_core" else key, "text"),
+            key,
+            lambda v: _text(words.get(v, v)),
+        )
+        for key in answer.rows.columns.drop([key for _, key, _ in columns])
+    ]
+    return _table(plain(answer.rows.head(limit)), columns)
 
 
 def steps(answer: Answer, limit: int) -> str:
@@ -258,7 +272,7 @@ def _part_name(part: str) -> str:
     return NAMES.get(part, part)
 
 
-def _signed(show: Callable[[Any], str]) -> Callable[[Any], str]:
+def _signed(show: Callable[[object], str]) -> Callable[[float | None], str]:
     return lambda value: ("+" if value and value > 0 else "") + show(value)
 
 

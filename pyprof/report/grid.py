@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pyprof.tables.text import printable
 
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions
+    from rich.measure import Measurement
+    from rich.text import Text
+
 WIDTH = 100
-_GAP = "  "
-_NARROWEST_TEXT = 12
 
 
 @dataclass(frozen=True)
@@ -22,23 +26,47 @@ class Heading:
     style: Literal["number", "text", "path"] = "number"
 
 
+@dataclass(frozen=True)
+class _Path:
+    """A cell that keeps its end, where the file's name is. rich can only keep the start."""
+
+    text: Text
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return self.text.__rich_measure__(console, options)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        backwards = self.text.blank_copy(self.text.plain[::-1])
+        backwards.truncate(options.max_width)
+        yield backwards.blank_copy(backwards.plain[::-1])
+
+
 def grid(headings: Sequence[Heading], rows: Iterable[Sequence[str]]) -> str:
-    lines = [[heading.title for heading in headings], *([*map(printable, row)] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(headings))]
-    flexible = [column for column, heading in enumerate(headings) if heading.style != "number"]
-    widths = [min(width, WIDTH) for width in widths]
-    while flexible and sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH:
-        widest = max(flexible, key=widths.__getitem__)
-        if widths[widest] <= _NARROWEST_TEXT:
-            break
-        widths[widest] -= 1
-    return "\n".join(_GAP.join(map(_fitted, line, widths, headings)).rstrip() for line in lines)
+    """Headings that are all empty get no line."""
+    # `pyprof-parse -o` prints no table, and should not wait for these imports.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
+    def cell(text: str, heading: Heading) -> Text | _Path:
+        # A Text, unlike a str, is never read as rich's markup.
+        plain = Text(printable(text), no_wrap=True, overflow="ellipsis")
+        return _Path(plain) if heading.style == "path" else plain
 
-def _fitted(text: str, width: int, heading: Heading) -> str:
-    if len(text) > width:
-        text = "…" + text[1 - width :] if heading.style == "path" else text[: width - 1] + "…"
-    return text.rjust(width) if heading.style == "number" else text.ljust(width)
+    table = Table(box=None, pad_edge=False, show_header=any(h.title for h in headings))
+    for heading in headings:
+        is_number = heading.style == "number"
+        # rich narrows only the columns that may wrap.
+        table.add_column(
+            cell(heading.title, heading),
+            justify="right" if is_number else "left",
+            no_wrap=is_number,
+        )
+    for row in rows:
+        table.add_row(*map(cell, row, headings))
+    text = io.StringIO()
+    Console(file=text, width=WIDTH, height=1, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def paragraph(text: str, first: str = "", indent: str | None = None) -> str:

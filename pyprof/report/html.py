@@ -8,13 +8,12 @@ import json
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
-from pyprof.analysis.answer import plain
-from pyprof.analysis.run import Run
-from pyprof.analysis.summary import summary
+from pyprof.analysis.base.answer import Json, plain
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.questions.summary import summary
 from pyprof.report import answers, units
 from pyprof.tables.atomic import atomic_file
 
@@ -41,7 +40,7 @@ def _chart_library() -> str:
     return resources.files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
 
 
-def render(data: dict[str, Any]) -> str:
+def render(data: Json) -> str:
     """``data["live"]`` makes it the page of `pyprof interactive`, which may talk to its server."""
     is_live = "live" in data
     names = (*_SCRIPTS, *(["live"] if is_live else []), "main")
@@ -67,7 +66,7 @@ def render(data: dict[str, Any]) -> str:
     )
 
 
-def write_report(data: dict[str, Any], path: Path) -> None:
+def write_report(data: Json, path: Path) -> None:
     page = render(data).encode(errors="replace")
     with atomic_file(path) as file:
         file.write(page)

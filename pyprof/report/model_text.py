@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import pandas as pd
-
-from pyprof.analysis.answer import Answer, plain
-from pyprof.analysis.layer_tree import as_tree, folded_names
+from pyprof.analysis.base.answer import Answer, Json, plain
 from pyprof.report.answers import short_path
 from pyprof.report.grid import Heading, grid, paragraph
 from pyprof.report.units import duration, number, percent, size
 
 _MOST_ROWS = 25
-_TOP_ROWS = 15
+TOP_ROWS = 15
 _BOUNDS = {
     "compute": "Operators fill the time. See `pyprof top` and `pyprof roofline` on a `pyprof run`.",
     "input": "It waits for its DataLoader. Add workers, or make the data set cheaper.",
@@ -23,27 +19,20 @@ _BOUNDS = {
 }
 
 
-def _by_layer(rows: pd.DataFrame, columns: dict[str, str], show: Callable[[Any], str]) -> str:
-    """A tree with repeated blocks folded, of the rows with the largest totals."""
-    layers = rows.layer.astype(object).fillna("(no layer)")
-    # Without the layers' classes, only blocks with sublayers can be told to be alike.
-    folded = layers.map(folded_names({layer: layer for layer in layers}))
-    sums = rows[list(columns)].astype(float).groupby(folded.to_numpy()).sum()
-    tree = as_tree(sums.assign(time_ns=sums.sum(axis=1)), None)
-    shown = tree[tree.index.isin(tree.time_ns.nlargest(_MOST_ROWS).index)]
+def _layer_tree(tree: Answer, show: Callable[[object], str]) -> str:
+    """The rows with the largest totals."""
+    shown = tree.rows.loc[sorted(tree.rows.total.nlargest(_MOST_ROWS).index)]
+    amounts = list(shown.columns.drop(["name", "depth"]))
     return grid(
-        [Heading("layer", "text"), *map(Heading, (*columns.values(), "total"))],
+        [Heading("layer", "text"), *map(Heading, amounts)],
         (
-            [
-                "  " * row["depth"] + str(name).rpartition(".")[2],
-                *(show(row[c]) for c in (*columns, "time_ns")),
-            ]
-            for name, row in zip(shown.index, plain(shown), strict=True)
+            ["  " * row["depth"] + row["name"].rpartition(".")[2], *(show(row[c]) for c in amounts)]
+            for row in plain(shown)
         ),
     )
 
 
-def time_breakdown(times: Answer, measured: dict[str, Any]) -> str:
+def time_breakdown(times: Answer, measured: Json) -> str:
     facts = times.facts
     parts = ("forward", "backward", "optimizer", "remainder")
     total = [(part, facts[f"{part}_ns"]) for part in parts] + [("step", facts["step_ns"])]
@@ -55,37 +44,20 @@ def time_breakdown(times: Answer, measured: dict[str, Any]) -> str:
         f"One step at batch size {measured['batch_size']}, in {facts['clock'].upper()} time. "
         f"Unrecorded, a step takes {duration(measured['step_ms'] * 1e6)}."
     )
-    layers = _by_layer(times.rows, {"forward_ns": "forward", "backward_ns": "backward"}, duration)
-    return "\n\n".join([head, sums, layers])
+    return "\n\n".join([head, sums, _layer_tree(times, duration)])
 
 
-def memory_breakdown(kept: Answer, measured: dict[str, Any]) -> str:
-    facts, weights = (
-        kept.facts,
-        pd.DataFrame(measured["weights"], columns=["layer", "bytes", "gradient_bytes"]),
-    )
-    state = pd.DataFrame(facts["optimizer_by_layer"].items(), columns=["layer", "state"])
-    parts = [weights, state, kept.rows.rename(columns={"bytes": "kept"})]
-    columns = {
-        "bytes": "weights",
-        "gradient_bytes": "gradients",
-        "state": "optimizer",
-        "kept": "activations",
-    }
-    rows = pd.concat([part for part in parts if len(part)] or parts).reindex(
-        columns=["layer", *columns]
-    )
-    totals = [(name, rows[column].sum()) for column, name in columns.items()]
-    totals += [("buffers", facts["buffer_bytes"]), ("peak", facts["peak_bytes"])]
+def memory_breakdown(sizes: Answer, measured: Json) -> str:
     head = (
-        f"One step at batch size {measured['batch_size']}, on {facts['location']}. The peak also "
-        "holds workspace, and not all of the rest at once."
+        f"One step at batch size {measured['batch_size']}, on {sizes.facts['location']}. The peak "
+        "also holds workspace, and not all of the rest at once."
     )
-    sums = grid([Heading("", "text"), Heading("size")], ([n, size(amount)] for n, amount in totals))
-    return "\n\n".join([paragraph(head), sums, _by_layer(rows, columns, size)])
+    totals = ([name, size(amount)] for name, amount in sizes.facts["totals"].items())
+    sums = grid([Heading("", "text"), Heading("size")], totals)
+    return "\n\n".join([paragraph(head), sums, _layer_tree(sizes, size)])
 
 
-def analysis_lines(state: dict[str, Any]) -> Iterator[str]:
+def analysis_lines(state: Json) -> Iterator[str]:
     for name, part in state.items():
         if isinstance(part, dict) and "analysisError" in part:
             yield paragraph(part["analysisError"]["errorMessage"], f"{name}: ")
@@ -115,7 +87,7 @@ def analysis_lines(state: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def python_functions(functions: list[dict[str, Any]]) -> str:
+def python_functions(functions: list[Json]) -> str:
     headings = [*map(Heading, ("own time", "with callees", "calls"))]
     return grid(
         [*headings, Heading("function", "text"), Heading("defined at", "path")],
@@ -124,20 +96,7 @@ def python_functions(functions: list[dict[str, Any]]) -> str:
                 *(duration(row["own_ns"]), duration(row["total_ns"]), number(row["calls"])),
                 *(row["function"], short_path(row["place"])),
             ]
-            for row in functions[:_TOP_ROWS]
-        ),
-    )
-
-
-def operators(ops: pd.DataFrame, column: str) -> str:
-    totals = (
-        ops.groupby("op", observed=True)[column].agg(["sum", "size"]).nlargest(_TOP_ROWS, "sum")
-    )
-    return grid(
-        [Heading("own time"), Heading("share"), Heading("calls"), Heading("operator", "text")],
-        (
-            [duration(time), percent(time / max(ops[column].sum(), 1)), number(calls), str(name)]
-            for name, time, calls in totals.itertuples()
+            for row in functions[:TOP_ROWS]
         ),
     )
 

@@ -7,14 +7,14 @@ import json
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyprof.analysis.run import Run
-from pyprof.analysis.timeline import clock_shifts
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.questions.timeline import shifts_from_start
 from pyprof.parsers.opening.formats import EXPORT_OPENING
 from pyprof.tables.arrays import Array, text_array, to_numpy
 from pyprof.tables.atomic import atomic_file
@@ -33,6 +33,8 @@ _LABELS = (
     *("step", "phase", "layer", "op", "forward_op", "input_shapes", "input_dtypes", "file", "line"),
     *("flops", "bytes", "tensor_core"),
 )
+# One text for all rows, or a text or a number for each.
+_Text: TypeAlias = "str | Array | pa.Array"
 _BATCH_ROWS = 50_000
 # A thread's or a stream's track is its number, in one of these blocks.
 _USER_RANGES, _CUDA_CALLS, _STREAMS = 1 << 28, 2 << 28, 3 << 28
@@ -63,7 +65,7 @@ def _json(column: pa.Array) -> pa.Array:
     return column.cast(pa.string())
 
 
-def _joined(*parts: Any) -> pa.Array:
+def _joined(*parts: _Text) -> pa.Array:
     arrays = [pa.array(p).cast(pa.string()) if isinstance(p, np.ndarray) else p for p in parts]
     return pc.binary_join_element_wise(*arrays, "")
 
@@ -78,9 +80,8 @@ class _Exporter:
         self.events = 0
         self._flows = 0
         self._tracks: dict[tuple[int, int], str] = {}
-        self._shifts = clock_shifts(run)
-        starts = run.workers.get("start_ns", run.work.launch_ns.dropna().head(1))
-        self._shifts = self._shifts - int((np.asarray(starts, np.int64) + self._shifts).min())
+        self._workers = {(worker.rank, worker.pid): worker.number for worker in run.workers}
+        self._shifts = shifts_from_start(run)
         ops = run.read("ops", ["op_id", "tid", "start_ns"])
         self._ops = {name: ops[name].to_numpy(np.int64) for name in ops}
 
@@ -88,13 +89,15 @@ class _Exporter:
         for table, (name, category) in _TABLES.items():
             for chunk in self._run.source.chunks(table):
                 for batch in chunk.to_batches(_BATCH_ROWS):
-                    for worker, identity in enumerate(self._run.workers.itertuples()):
-                        is_own = pc.and_(
-                            pc.equal(batch["rank"], identity.rank),
-                            pc.equal(batch["pid"], identity.pid),
-                        )
-                        if len(own := batch.filter(is_own)):
-                            yield from filter(len, self._lines(own, worker, name, category))
+                    processes = pa.table(batch.select(["rank", "pid"])).group_by(
+                        ["rank", "pid"], use_threads=False
+                    )
+                    for process in processes.aggregate([]).to_pylist():
+                        worker = self._workers.get((process["rank"], process["pid"]))
+                        if worker is not None:
+                            is_own = pc.and_(*(pc.equal(batch[k], v) for k, v in process.items()))
+                            lines = self._lines(batch.filter(is_own), worker, name, category)
+                            yield from filter(len, lines)
 
     def _lines(
         self, batch: pa.RecordBatch, worker: int, name: str | None, category: str
@@ -145,7 +148,7 @@ class _Exporter:
             forward = (threads, self._ops["start_ns"][found[rows]] + self._shifts[worker])
             yield self._arrows(worker, "backward", forward, (track[rows], start[rows]))
 
-    def _track(self, worker: int, block: Any, number: Array) -> Array:
+    def _track(self, worker: int, block: int | Array, number: Array) -> Array:
         tracks: Array = block | number & (1 << 28) - 1
         for track in np.unique(tracks).tolist():
             own = track & (1 << 28) - 1
@@ -154,7 +157,7 @@ class _Exporter:
         return tracks
 
     def _slices(
-        self, worker: int, track: Array, start: Array, length: Array, category: str, *texts: Any
+        self, worker: int, track: Array, start: Array, length: Array, category: str, *texts: _Text
     ) -> pa.Array:
         self.events += len(start)
         return _joined(
@@ -166,7 +169,7 @@ class _Exporter:
     def _arrows(self, worker: int, name: str, *ends: tuple[Array, Array]) -> pa.Array:
         ids = np.arange(len(ends[0][0])) + self._flows
         self._flows += len(ids)
-        parts: list[Any] = []
+        parts: list[_Text] = []
         for phase, (track, time) in zip(('"s"', '"f","bp":"e"'), ends, strict=True):
             parts += [
                 f'{{"ph":{phase},"cat":"{name}","name":"{name}","pid":{worker + 1},"id":',
@@ -175,8 +178,8 @@ class _Exporter:
             parts += [',"tid":', track, ',"ts":', _microseconds(time), "},\n"]
         return _joined(*parts)
 
-    def names(self) -> Iterator[dict[str, Any]]:
-        for worker, rank in enumerate(self._run.workers["rank"]):
+    def names(self) -> Iterator[dict[str, object]]:
+        for (rank, _), worker in self._workers.items():
             yield {
                 "ph": "M",
                 "name": "process_name",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 UNKNOWN = "-"
 
 
-def _known(value: Any) -> float | None:
+def _known(value: object) -> float | None:
     try:
-        number = float(value)
+        number = float(value)  # type: ignore[arg-type]  # pandas' NA and None are refused below
     except (TypeError, ValueError):
         return None
     return number if math.isfinite(number) else None
@@ -21,7 +20,7 @@ def _three_figures(number: float) -> str:
     return f"{number:,.0f}" if size >= 99.95 else f"{number:.{1 if size >= 9.995 else 2}f}"
 
 
-def _scaled(value: Any, units: tuple[str, ...], base: int = 1000) -> str:
+def _scaled(value: object, units: tuple[str, ...], base: int = 1000) -> str:
     number = _known(value)
     if number is None:
         return UNKNOWN
@@ -33,24 +32,24 @@ def _scaled(value: Any, units: tuple[str, ...], base: int = 1000) -> str:
     return f"{_three_figures(number) if power else f'{number:.0f}'} {units[power]}".rstrip()
 
 
-def duration(nanoseconds: Any) -> str:
+def duration(nanoseconds: object) -> str:
     return _scaled(nanoseconds, ("ns", "us", "ms", "s"))
 
 
-def size(byte_count: Any) -> str:
+def size(byte_count: object) -> str:
     return _scaled(byte_count, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
 
 
-def rate(per_second: Any, unit: str = "") -> str:
+def rate(per_second: object, unit: str = "") -> str:
     return _scaled(per_second, tuple(prefix + unit for prefix in ("", "k", "M", "G", "T", "P")))
 
 
-def percent(share: Any, decimals: int = 1) -> str:
+def percent(share: object, decimals: int = 1) -> str:
     number = _known(share)
     return UNKNOWN if number is None else f"{100 * number:.{decimals}f}%"
 
 
-def number(value: Any) -> str:
+def number(value: object) -> str:
     known = _known(value)
     if known is None:
         return UNKNOWN

@@ -10,29 +10,24 @@ the data set as it was.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from pyprof.errors import InputError, OutputError
-from pyprof.tables import schema
-from pyprof.tables.arrays import from_numpy, is_valid, to_numpy
+from pyprof.tables import schema, stored
 from pyprof.tables.atomic import atomic_file, cannot_write
-from pyprof.tables.selection import EVERYTHING, SELECTED_BY, Selection
-from pyprof.tables.stored import check_version, read_chunks
 from pyprof.tables.writers import table_writer
 
 MANIFEST = "pyprof.json"
 _DONE = "_done"
 _PART_NAME = re.compile(r"part-[0-9a-f]{16}")
-_OP_IDS = ("op_id", "parent_id", "forward_op_id", "cost_op_id")
 
 
 def is_dataset(folder: Path) -> bool:
@@ -56,29 +51,43 @@ def discard_if_unused(folder: Path) -> None:
         folder.rmdir()
 
 
-def _file(folder: Path, table: str, part: str) -> Path:
-    return folder / table / f"{part}.parquet"
+def part_name(identity: object) -> str:
+    return f"part-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
 
 
-def has_part(folder: Path, part: str, tables: Collection[str]) -> bool:
-    return (folder / _DONE / part).exists() and all(_file(folder, t, part).exists() for t in tables)
+@dataclass(frozen=True)
+class StoredPart:
+    """One trace file's tables in a data set."""
 
+    folder: Path
+    name: str
 
-def write_part(
-    folder: Path, part: str, tables: Collection[str], chunks: Iterable[tuple[str, pa.Table]]
-) -> None:
-    try:
-        with ExitStack() as stack:
-            writers = {}
-            for name in tables:
-                (folder / name).mkdir(exist_ok=True)
-                destination = str(_file(folder, name, part))
-                writers[name] = stack.enter_context(table_writer(schema.TABLES[name], destination))
-            for name, chunk in chunks:
-                writers[name](chunk)
-        (folder / _DONE / part).touch()
-    except OSError as error:
-        raise cannot_write(folder, error) from error
+    def _file(self, table: str) -> Path:
+        return self.folder / table / f"{self.name}.parquet"
+
+    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return stored.read_chunks(self._file(name), schema.TABLES[name], columns)
+
+    def row_count(self, name: str) -> int:
+        return stored.row_count(self._file(name))
+
+    def is_complete(self, tables: Collection[str]) -> bool:
+        files = (self.folder / _DONE / self.name, *map(self._file, tables))
+        return all(file.exists() for file in files)
+
+    def write(self, tables: Collection[str], chunks: Iterable[tuple[str, pa.Table]]) -> None:
+        try:
+            with ExitStack() as stack:
+                writers = {}
+                for name in tables:
+                    (self.folder / name).mkdir(exist_ok=True)
+                    writer = table_writer(schema.TABLES[name], str(self._file(name)))
+                    writers[name] = stack.enter_context(writer)
+                for name, chunk in chunks:
+                    writers[name](chunk)
+            (self.folder / _DONE / self.name).touch()
+        except OSError as error:
+            raise cannot_write(self.folder, error) from error
 
 
 def publish(folder: Path, parts: Sequence[str]) -> None:
@@ -91,78 +100,15 @@ def publish(folder: Path, parts: Sequence[str]) -> None:
                 path.unlink()
 
 
-def listed_parts(folder: Path) -> list[tuple[Path, str]]:
+def listed_parts(folder: Path) -> list[StoredPart]:
     again = "Run pyprof-parse again; it skips what is done."
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        check_version(manifest["version"], folder)
+        stored.check_version(manifest["version"], folder)
         if not all(_PART_NAME.fullmatch(part) for part in manifest["parts"]):
             raise ValueError("a part has a name that pyprof does not give")
     except FileNotFoundError as error:
         raise InputError(f"{folder} is an unfinished data set.", again) from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged: {error}.", again) from error
-    return [(folder, part) for part in manifest["parts"]]
-
-
-@dataclass
-class _Part:
-    """Each part numbers its own from 0. These shifts make the numbers unique among all parts."""
-
-    folder: Path
-    name: str
-    origin_ns: int = 0
-    shifts: dict[str, int] = field(default_factory=dict)
-
-
-class Parts:
-    """Parts read as one set of tables, one after the other."""
-
-    def __init__(
-        self, parts: Sequence[tuple[Path, str]], selection: Selection = EVERYTHING
-    ) -> None:
-        self._selection = selection
-        self._parts = [_Part(*part) for part in parts]
-        ops, ranks = 0, set[int]()
-        next_step: dict[tuple[int, int], int] = {}
-        for part in self._parts:
-            processes, steps = (self._records(part, t) for t in (schema.PROCESSES, schema.STEPS))
-            part.origin_ns = min((row["start_ns"] or 0 for row in processes), default=0)
-            part.shifts = dict.fromkeys(_OP_IDS, ops)
-            ops += sum(row["op_count"] or 0 for row in processes)
-            own = {row["rank"] for row in processes} - {None}
-            is_guess = all(row["rank_source"] in ("order", "file name", None) for row in processes)
-            shift = part.shifts["rank"] = (
-                max(ranks) + 1 - min(own) if own & ranks and is_guess else 0
-            )
-            ranks |= {rank + shift for rank in own}
-            # One process can leave several files, as torch.profiler's schedule does.
-            keys = [((row["rank"] or 0) + shift, row["pid"]) for row in steps]
-            first = part.shifts["step"] = max((next_step.get(key, 0) for key in keys), default=0)
-            next_step.update(
-                {k: first + row["step"] + 1 for k, row in zip(keys, steps, strict=True)}
-            )
-
-    @staticmethod
-    def _records(part: _Part, table: schema.Table) -> list[dict[str, Any]]:
-        chunks = read_chunks(_file(part.folder, table.name, part.name), table)
-        return [row for chunk in chunks for row in chunk.to_pylist()]
-
-    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        needed = columns
-        if columns is not None and self._selection != EVERYTHING:
-            needed = [*columns, *SELECTED_BY]
-        for part in self._parts:
-            for chunk in read_chunks(
-                _file(part.folder, name, part.name), schema.TABLES[name], needed
-            ):
-                yield self._selection.apply(name, _shifted(chunk, part.shifts), part.origin_ns)
-
-
-def _shifted(chunk: pa.Table, shifts: dict[str, int]) -> pa.Table:
-    for name, shift in shifts.items():
-        if shift and name in chunk.column_names:
-            column = chunk[name].combine_chunks()
-            values = from_numpy(to_numpy(column) + np.int64(shift), is_valid(column))
-            chunk = chunk.set_column(chunk.column_names.index(name), name, values)
-    return chunk
+    return [StoredPart(folder.absolute(), part) for part in manifest["parts"]]

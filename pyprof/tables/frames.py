@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pyprof.tables import schema
+from pyprof.tables.source import Source
 
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
-class Source(Protocol):
-    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """A table's rows in order, with at least the columns asked for."""
-
-
 def read_frame(source: Source, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    chunks = [*source.chunks(name, columns)] or [schema.from_records(schema.TABLES[name], [])]
-    return to_frame(pa.concat_tables([c.select([*columns]) if columns else c for c in chunks]))
+    return frame_of(source.chunks(name, columns), name, columns)
+
+
+def frame_of(chunks: Iterable[pa.Table], name: str, columns: Sequence[str] | None) -> pd.DataFrame:
+    """Some chunks of the table ``name``, or none, as one DataFrame."""
+    listed = [*chunks] or [schema.from_records(schema.TABLES[name], [])]
+    return to_frame(pa.concat_tables([c.select([*columns]) if columns else c for c in listed]))
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

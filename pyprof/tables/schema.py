@@ -131,7 +131,7 @@ OPS = Table(
         _time("cpu_self_ns", "CPU time outside nested operators"),
         _time("gpu_time_ns", "Time of the kernels launched by it and by nested operators"),
         _time("gpu_self_ns", "Time of the kernels launched by it alone"),
-        Column("category", "text", "The operator's family: gemm, convolution, view and so on"),
+        Column("category", "text", "What the operator does: gemm, convolution, view and so on"),
         Column("sequence_nr", "int", "Autograd's sequence number on this thread"),
         *_CONTEXT,
         *_COST,

@@ -16,12 +16,16 @@ _FAR_NS = 2**62
 
 @dataclass(frozen=True)
 class Selection:
-    """None keeps everything. ``seconds`` count from a file's first event."""
+    """None keeps everything. ``seconds`` count from the first event of a process's first file."""
 
     steps: tuple[int, ...] | None = None
     seconds: tuple[float | None, float | None] | None = None
     devices: tuple[int, ...] | None = None
     ranks: tuple[int, ...] | None = None
+
+    @property
+    def is_whole_in_time(self) -> bool:
+        return self.steps is None and self.seconds is None
 
     def apply(self, name: str, table: pa.Table, origin_ns: int) -> pa.Table:
         if self == EVERYTHING or not table.num_rows:
@@ -50,12 +54,17 @@ class Selection:
             if getattr(self, option) is not None and table.name not in filled_tables and not is_cut:
                 raise UsageError(f"The trace has none of the chosen {option}.", f"{listing}.")
 
-    def _in_window(self, name: str, table: pa.Table, origin_ns: int) -> Array:
-        """GPU work goes by its launch, as it does for steps. A step must lie wholly inside."""
+    def window_ns(self, origin_ns: int) -> tuple[int, int]:
+        """The chosen seconds, on the clock of a trace that begins at ``origin_ns``."""
         begin, end = (
             far if limit is None else origin_ns + round(min(limit * 1e9, _FAR_NS / 2))
-            for limit, far in zip(self.seconds or (), (-_FAR_NS, _FAR_NS), strict=True)
+            for limit, far in zip(self.seconds or (None, None), (-_FAR_NS, _FAR_NS), strict=True)
         )
+        return begin, end
+
+    def _in_window(self, name: str, table: pa.Table, origin_ns: int) -> Array:
+        """GPU work goes by its launch, as it does for steps. A step must lie wholly inside."""
+        begin, end = self.window_ns(origin_ns)
         first = last = _numbers(table, "start_ns")[0]
         if "launch_ns" in table.column_names:
             launch, known = _numbers(table, "launch_ns")

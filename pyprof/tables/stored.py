@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,20 +45,29 @@ def table_in(path: Path) -> schema.Table:
     return schema.TABLES[name]
 
 
+def row_count(path: Path) -> int:
+    try:
+        with pa.OSFile(str(path)) as file:
+            return int(pyarrow.parquet.read_metadata(file).num_rows)
+    except (OSError, pa.ArrowException) as error:
+        raise _unreadable(path, error) from error
+
+
 def read_chunks(
     path: Path, table: schema.Table, columns: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
     """A column that came after the file was written is null."""
-    wanted = pa.schema(
-        [field for field in table.arrow if columns is None or field.name in columns],
-        table.arrow.metadata,
-    )
+    wanted = _schema_of(table.name, None if columns is None else tuple(columns))
     try:
         with pa.OSFile(str(path)) as file:
             stored = pyarrow.parquet.ParquetFile(file)
-            present = [name for name in wanted.names if name in stored.schema_arrow.names]
+            names = set(stored.schema_arrow.names) if stored.num_row_groups else set()
+            present = [name for name in wanted.names if name in names]
             for group in range(stored.num_row_groups):
                 chunk = stored.read_row_group(group, present)
+                if chunk.schema == wanted:
+                    yield chunk.replace_schema_metadata(wanted.metadata)
+                    continue
                 arrays = [
                     chunk[field.name] if field.name in present else pa.nulls(len(chunk), field.type)
                     for field in wanted
@@ -65,3 +75,9 @@ def read_chunks(
                 yield pa.Table.from_arrays(arrays, schema=wanted)
     except (OSError, pa.ArrowException) as error:
         raise _unreadable(path, error) from error
+
+
+@cache
+def _schema_of(name: str, columns: tuple[str, ...] | None) -> pa.Schema:
+    whole = schema.TABLES[name].arrow
+    return pa.schema([f for f in whole if columns is None or f.name in columns], whole.metadata)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyprof.analysis.layer_tree import folded_names
+from pyprof.analysis.base.layer_tree import folded_names
 from pyprof.cost.gpus import derived_peaks, listed_peaks
 from pyprof.frames import Frame
 from pyprof.markers import TensorSpec

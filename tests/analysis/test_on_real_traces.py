@@ -1,15 +1,22 @@
 """Every question on every real trace, and what each trace is known to show."""
 
 import json
+import os
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 import pyprof
-from pyprof.analysis.step_windows import PARTS
-from pyprof.analysis.top import GROUPINGS
+from pyprof.analysis.base.busy_time import PARTS
+from pyprof.analysis.questions.top import GROUPINGS
+from pyprof.api import Trace
 from pyprof.cli.main import app
+from pyprof.tables.selection import Selection
+from tests.support.environment import ROOT
 from tests.test_real_profiler_traces import KERNELS as PROFILER_TRACES
 from tests.test_real_profiler_traces import read
 from tests.test_real_traces import KERNELS as NSYS_TRACES
@@ -32,6 +39,7 @@ def refuse(constant):
     raise AssertionError(f"{constant} is not JSON")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES)
 def test_every_command_fits_100_columns_and_has_json(traces, file, tmp_path):
     ask("parse", traces / file, "-o", tmp_path)
@@ -46,13 +54,27 @@ def test_every_command_fits_100_columns_and_has_json(traces, file, tmp_path):
         assert "rows" in json.loads(ask(*question, tmp_path, "--json"), parse_constant=refuse)
 
 
+def covered(spans, start, end):
+    """How much of [start, end) some spans cover, by a plain sweep."""
+    total, reached = 0, start
+    for first, last in spans:
+        if last > reached and first < end:
+            total, reached = total + min(last, end) - max(first, reached), min(last, end)
+    return total
+
+
 @pytest.mark.parametrize("file", FILES)
 def test_parts_add_up(traces, file):
     trace = load(traces / file)
     steps, summary = trace.step_times(), trace.summary()
-    parts = steps[[f"{part}_ns" for part in PARTS]]
-    assert list(parts.sum(axis=1)) == list(steps.time_ns)
-    assert (parts >= 0).all(axis=None)
+    on_gpu = pd.concat([trace.kernels, trace.graph_replays, trace.copies, trace.memsets])
+    for rank, own in on_gpu.groupby("rank"):
+        spans = sorted(zip(own.start_ns, own.start_ns + own.duration_ns, strict=True))
+        for step in steps[steps["rank"] == rank].head(12).itertuples():
+            busy = covered(spans, step.start_ns, step.end_ns)
+            assert step.compute_ns + step.communication_ns + step.copies_ns == busy
+            assert step.input_wait_ns + step.idle_ns == step.end_ns - step.start_ns - busy
+    assert (steps[[f"{part}_ns" for part in PARTS]] >= 0).all(axis=None)
     by_section = summary.groupby("section").time_ns.sum()
     assert by_section.pop("step") == pytest.approx(summary.attrs["step_ns"])
     assert list(by_section) == pytest.approx([trace.top().attrs["total_ns"]] * 3)
@@ -60,16 +82,51 @@ def test_parts_add_up(traces, file):
     idle_ns = (measured.idle_ns + measured.input_wait_ns).mean()
     assert trace.idle().time_ns.sum() == pytest.approx(idle_ns)
 
-    work_ns = trace.kernels.duration_ns.sum() + trace.graph_replays.duration_ns.sum()
+    work = pd.concat([trace.kernels, trace.graph_replays])
+    work_ns = work.duration_ns.sum()
     for by in GROUPINGS:
         rows = trace.top(by, whole_trace=True)
         own = rows.self_ns if by == "layer" else rows.time_ns
         assert own.sum() * rows.attrs["ranks"] == pytest.approx(work_ns)
-        assert list(rows.forward_ns + rows.backward_ns + rows.other_ns) == pytest.approx(
-            rows.time_ns
-        )
+        own_rows = rows[rows.depth == 0] if by == "layer" else rows
+        for column, phases in (
+            ("forward_ns", ["forward"]),
+            ("backward_ns", ["backward", "recompute"]),
+        ):
+            in_phase = work.duration_ns[work.phase.isin(phases)].sum()
+            assert own_rows[column].sum() * rows.attrs["ranks"] == pytest.approx(in_phase)
     roofline = trace.roofline()
     assert roofline.diagnostic[roofline.peak_share > 1].notna().all()
+
+
+def every_trace():
+    folder = Path(os.environ.get("PYPROF_SHARED", ROOT.parent / "shared")) / "traces"
+    found = [path for end in (".sqlite", ".json.gz", ".sql") for path in folder.rglob(f"*{end}")]
+    return sorted(str(path.relative_to(folder)) for path in found if "no-kernels" not in path.name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", every_trace() or FILES)
+def test_the_summary_of_one_step_is_its_row_among_all_steps(traces, file):
+    """Of a long trace, the first and last three and the outliers; with PYPROF_EVERY_STEP, all."""
+    whole = load(traces / file)
+    steps = whole.step_times().dropna(subset="step")
+    numbers = sorted(set(steps.step))
+    if not os.environ.get("PYPROF_EVERY_STEP"):
+        numbers = sorted({*numbers[:3], *numbers[-3:], *steps.step[steps.outlier][:2]})
+    for number in numbers:
+        summary = Trace(replace(whole._source, selection=Selection(steps=(number,)))).summary()
+        rows = steps[steps.step == number]
+        assert summary.attrs["step_ns"] == rows.time_ns.mean()
+        parts = summary[summary.section == "step"].set_index("name").time_ns
+        assert parts.to_dict() == {part: rows[f"{part}_ns"].mean() for part in PARTS}
+
+
+def test_one_step_of_a_gpu_that_runs_far_behind(traces):
+    trace = traces / "kineto-v100-conv-fwdbwd-flows.pt.trace.json.gz"
+    summary = json.loads(ask("summary", trace, "--steps", 3, "--json"))
+    assert summary["step_ns"] == pytest.approx(95.7e6, abs=0.05e6)
+    assert next(row["share"] for row in summary["rows"] if row["name"] == "idle") < 0.015
 
 
 def test_an_fp32_transformer_step(traces):

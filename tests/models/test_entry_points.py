@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pyprof.analysis.data_parallel import bucket_ends, data_parallel
+from pyprof.analysis.model.data_parallel import bucket_ends, data_parallel
 from pyprof.live.child import energy
 from tests.support.commands import answer, call, succeed
 from tests.support.environment import ROOT

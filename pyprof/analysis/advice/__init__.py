@@ -8,9 +8,13 @@ import pandas as pd
 
 from pyprof.analysis.advice import distributed, kernels, stalls
 from pyprof.analysis.advice.finding import LEAST_SHARE, Finding, time_per_step
-from pyprof.analysis.answer import Answer
-from pyprof.analysis.idle import HOST, find_gaps
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.answer import Answer
+from pyprof.analysis.base.gaps import GAPS, HOST
+from pyprof.analysis.base.run import Run, once_per_run
+from pyprof.analysis.base.totals import LOADERS
+
+# What the rules read, so that one pass over the workers serves them all.
+AGGREGATES = (*kernels.AGGREGATES, *stalls.AGGREGATES, *distributed.AGGREGATES)
 
 _MUCH_IDLING = 0.2
 _GPU_RULES = (
@@ -32,24 +36,27 @@ _RULES = (
 
 def unexplained_idling(run: Run) -> list[str]:
     """No rule covers long gaps of unknown cause, and silence would suggest that all is well."""
-    gaps = find_gaps(run)
+    gaps = run.get(GAPS)
     share = time_per_step(run, gaps[gaps.cause == HOST]) / max(run.step_ns, 1)
     if share < _MUCH_IDLING:
         return []
-    suspect = ", perhaps loading data" if run.batch_waits.empty else ""
+    suspect = ", perhaps loading data" if run.get(LOADERS).empty else ""
     return [
         f"For {share:.0%} of the time the CPU does other work{suspect}, which no rule covers. "
         "`pyprof idle` shows where."
     ]
 
 
+@once_per_run
+def _findings(run: Run) -> list[Finding]:
+    run.prepare(*AGGREGATES)
+    found = filter(None, (rule(run) for rule in (*_RULES, *(_GPU_RULES if run.on_gpu else ()))))
+    return [f for f in found if f.saving_ns is None or f.saving_ns >= LEAST_SHARE * run.step_ns]
+
+
 def advise(run: Run) -> Answer:
-    if "advice" not in run.memo:
-        found = filter(None, (rule(run) for rule in (*_RULES, *(_GPU_RULES if run.on_gpu else ()))))
-        least = LEAST_SHARE * run.step_ns
-        run.memo["advice"] = [f for f in found if f.saving_ns is None or f.saving_ns >= least]
     columns = [field.name for field in fields(Finding)]
-    rows = pd.DataFrame([asdict(finding) for finding in run.memo["advice"]], columns=columns)
+    rows = pd.DataFrame([asdict(finding) for finding in _findings(run)], columns=columns)
     rows = rows.astype({"saving_ns": float}).sort_values(
         ["saving_ns", "rule"], ascending=[False, True]
     )
@@ -57,6 +64,6 @@ def advise(run: Run) -> Answer:
     notes = [*run.notes, *unexplained_idling(run)]
     if not run.on_gpu:
         notes.append("Advice on precision, fusion and launches needs a recording on a GPU.")
-    elif run.measured.input_dtypes.isna().all():
+    elif run.work.input_dtypes.isna().all():
         notes.append("With shapes, dtypes and lines from `pyprof run`, more rules would apply.")
     return Answer(rows, run.scope, notes)

@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pyprof.analysis.advice.finding import NOTABLE_SHARE, Finding, main_place, milliseconds
-from pyprof.analysis.ranks import ranks
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.collectives import COLLECTIVES, find_straggler
+from pyprof.analysis.base.gaps import GAPS
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import WORK
 
-
-def _straggler_of(run: Run) -> dict[str, Any] | None:
-    if "straggler" not in run.memo:
-        is_possible = run.scope["ranks"] > 1 and run.measured.is_communication.any()
-        run.memo["straggler"] = ranks(run).facts["straggler"] if is_possible else None
-    found: dict[str, Any] | None = run.memo["straggler"]
-    return found
+AGGREGATES = (WORK, GAPS, COLLECTIVES)
 
 
 def straggler(run: Run) -> Finding | None:
-    found = _straggler_of(run)
+    found = find_straggler(run)
     if found is None:
         return None
     return Finding(
         "straggler",
-        f"Rank {found['rank']} holds up the others",
-        min(found["waited_for_ns"], run.step_ns),
-        f"It arrives last at {found['last_share']:.0%} of the collectives, and the others wait "
-        f"{milliseconds(found['waited_for_ns'])} a step. Its extra time is {found['cause']}.",
-        found["place"],
+        f"Rank {found.rank} holds up the others",
+        min(found.waited_for_ns, run.step_ns),
+        f"It arrives last at {found.last_share:.0%} of the collectives, and the others wait "
+        f"{milliseconds(found.waited_for_ns)} a step. Its extra time is {found.cause}.",
+        found.place,
         "Move work that only this rank does out of the loop, and give all ranks batches of like size.",
     )
 
@@ -35,7 +29,7 @@ def straggler(run: Run) -> Finding | None:
 def exposed_communication(run: Run) -> Finding | None:
     """Waiting for a straggler looks like communication, and is left to that rule."""
     by_worker = run.measured_steps.groupby("worker").communication_ns.mean()
-    exposed = by_worker.min() if _straggler_of(run) else by_worker.mean()
+    exposed = by_worker.min() if find_straggler(run) else by_worker.mean()
     if not exposed or exposed < NOTABLE_SHARE * run.step_ns:
         return None
     return Finding(
@@ -43,7 +37,7 @@ def exposed_communication(run: Run) -> Finding | None:
         "Overlap communication with compute",
         min(exposed, run.measured_steps.compute_ns.mean()),
         f"For {milliseconds(exposed)} a step, {exposed / run.step_ns:.0%} of it, only collectives run.",
-        main_place(run.measured[run.measured.is_communication]),
+        main_place(run.work[run.work.is_communication]),
         "Use async_op=True or FSDP's prefetching, no_sync() while accumulating gradients, and "
         "bfloat16 on the wire.",
     )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pyprof.analysis.answer import place
-from pyprof.analysis.columns import derived, heaviest
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.answer import place
+from pyprof.analysis.base.columns import derived, heaviest
+from pyprof.analysis.base.run import Run
 
 # A finding that would save less of a step than this is not worth a reader's time.
 LEAST_SHARE = 0.01
@@ -47,7 +47,7 @@ def time_per_step(run: Run, rows: pd.DataFrame) -> float:
     return float(run.per_step(rows.time_ns.sum()))
 
 
-def felt_in_step(run: Run, gpu_saving_ns: float) -> float:
+def step_saving_ns(run: Run, gpu_saving_ns: float) -> float:
     """Faster kernels shorten a step only as far as the GPU, and not the CPU, sets its pace."""
     steps = run.measured_steps
     active = (steps.time_ns - steps.input_wait_ns).sum()

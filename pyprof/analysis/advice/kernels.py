@@ -5,18 +5,22 @@ from __future__ import annotations
 import json
 
 import numpy as np
+import pandas as pd
 
 from pyprof.analysis.advice.finding import (
     NOTABLE_SHARE,
     Finding,
-    felt_in_step,
     main_place,
     milliseconds,
+    step_saving_ns,
     time_per_step,
 )
-from pyprof.analysis.columns import derived, flags, heaviest, integers
-from pyprof.analysis.hardware import capability_of, device_of, peaks_of, precisions
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.batch import WorkerBatch, sums_by
+from pyprof.analysis.base.columns import derived, flags, heaviest, integers
+from pyprof.analysis.base.hardware import capability_of, device_of, peaks_of, precisions
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import ORIGIN, WORK
+from pyprof.tables.arrays import Array
 
 # Speed-ups that real models see, which are well below the ratios of the peaks.
 _MOST_TENSOR_CORE_SPEEDUP = 3.0
@@ -31,7 +35,7 @@ _LONGEST_SOFTMAX = 16
 
 
 def precision(run: Run) -> Finding | None:
-    matrix = run.measured[run.measured.is_matrix]
+    matrix = run.work[run.work.is_matrix]
     is_float32 = derived(
         matrix,
         ("precision", "input_dtypes"),
@@ -61,7 +65,7 @@ def precision(run: Run) -> Finding | None:
     spent += [f"{milliseconds(tf32_ns)} a step in TF32"] * bool(tf32_ns)
     evidence = f"Matmuls and convolutions take {', and '.join(spent)}."
     where = main_place(plain if plain_ns > tf32_ns else tf32)
-    return Finding("precision", title, felt_in_step(run, saving), evidence, where, change)
+    return Finding("precision", title, step_saving_ns(run, saving), evidence, where, change)
 
 
 def _misaligned(op: str | None, shapes: str | None, dtypes: str | None) -> str | None:
@@ -81,31 +85,38 @@ def _misaligned(op: str | None, shapes: str | None, dtypes: str | None) -> str |
     return f"{size} to {-(-size // 8) * 8}" if size else None
 
 
-def misalignment(run: Run) -> Finding | None:
-    work = run.measured
-    matrix = work[work.is_matrix]
-    if run.on_gpu:  # without Tensor Cores in play, alignment changes little
-        is_16_bit = matrix.input_dtypes.str.contains("float16", na=False)
+def _alignment(batch: WorkerBatch) -> pd.DataFrame:
+    """Matrix work. Only forward calls have ``padding``; their backward work is misaligned too."""
+    matrix = batch.measured[batch.measured.is_matrix]
+    if batch.tables.on_gpu:  # without Tensor Cores in play, alignment changes little
+        is_16_bit = flags(matrix.input_dtypes.str.contains("float16", na=False))
         matrix = matrix[flags(matrix.tensor_core) | (matrix.precision == "float16") | is_16_bit]
-    forward = matrix[matrix.phase != "backward"]
-    forward = forward.assign(
-        padding=derived(forward, ("op", "input_shapes", "input_dtypes"), _misaligned)
+    padding = derived(matrix, ("op", "input_shapes", "input_dtypes"), _misaligned)
+    padding = padding.where(matrix.phase != "backward")
+    calls = matrix.op_id[padding.notna()]
+    return matrix[[*ORIGIN, "time_ns"]].assign(
+        padding=padding,
+        is_misaligned=flags(matrix.op_id.isin(calls) | matrix.forward_op_id.isin(calls)),
+        is_named_so=flags(matrix.kernel_name.str.contains(r"f16\w*_align[124]\b", na=False)),
     )
-    forward = forward[forward.padding.notna()]
-    hit = matrix.op_id.isin(forward.op_id) | matrix.forward_op_id.isin(forward.op_id)
-    padding = heaviest(forward, "padding")
-    if padding is None and run.on_gpu:
-        hit = matrix.kernel_name.str.contains(r"f16\w*_align[124]\b", na=False)
-    rows = matrix[flags(hit)]
+
+
+_ALIGNMENT = sums_by((*ORIGIN, "padding", "is_misaligned", "is_named_so"), _alignment)
+
+
+def misalignment(run: Run) -> Finding | None:
+    matrix = run.get(_ALIGNMENT)
+    padding = heaviest(matrix, "padding")
+    rows = matrix[matrix.is_misaligned if padding else matrix.is_named_so]
     spent = time_per_step(run, rows)
-    if rows.empty or (not run.on_gpu and run.per_step(work.time_ns.sum()) * NOTABLE_SHARE > spent):
+    if rows.empty or (not run.on_gpu and time_per_step(run, run.work) * NOTABLE_SHARE > spent):
         return None
-    worst = forward[forward.padding == padding] if padding else rows
+    worst = matrix[matrix.padding == padding] if padding else rows
     layer = heaviest(worst, "layer")
     return Finding(
         "misalignment",
         "Pad sizes that misalign Tensor Cores",
-        felt_in_step(run, spent * (1 - 1 / _ALIGNED_SPEEDUP)) if run.on_gpu else None,
+        step_saving_ns(run, spent * (1 - 1 / _ALIGNED_SPEEDUP)) if run.on_gpu else None,
         f"Matrix operators whose rows are not a multiple of 16 bytes take {milliseconds(spent)} a "
         f"step{f', most in {layer}' if layer else ''}. Tensor Cores run slower on those.",
         main_place(worst),
@@ -116,47 +127,61 @@ def misalignment(run: Run) -> Finding | None:
 
 
 def layout_conversions(run: Run) -> Finding | None:
-    rows = run.measured[run.measured.category == "layout"]
+    rows = run.work[run.work.category == "layout"]
     spent = time_per_step(run, rows)
     return Finding(
         "layout",
         "Use the channels-last memory format",
-        felt_in_step(run, spent),
-        f"{run.per_step(len(rows)):,.0f} kernels a step convert between NCHW and NHWC around "
+        step_saving_ns(run, spent),
+        f"{run.per_step(rows.launches.sum()):,.0f} kernels a step convert between NCHW and NHWC around "
         f"convolutions, for {milliseconds(spent)}.",
         main_place(rows),
         "Call .to(memory_format=torch.channels_last) on the model and on each batch.",
     )
 
 
-def unfused_attention(run: Run) -> Finding | None:
-    """Two matmuls with a softmax between them write the scores out and read them back."""
-    work = run.measured
-    forward = work[~work.phase.isin(("backward", "optimizer"))]
+def _softmax_between_matmuls(batch: WorkerBatch) -> pd.DataFrame:
+    """The kernels between two batched matmuls with a softmax between them, and their backward."""
+    work = batch.measured
+    columns = [*ORIGIN, "worker", "start_ns", "time_ns", "category", "op", "op_id"]
+    forward = work.loc[~work.phase.isin(("backward", "optimizer")), columns]
     forward = forward.iloc[np.lexsort((forward.start_ns, forward.worker))]
-    is_gemm = (forward.category == "gemm").to_numpy()
-    is_batched = forward.op.isna() | ~forward.op.isin(("linear", "mm", "addmm"))
-    is_softmax = ((forward.category == "softmax") | (forward.op == "exp")).to_numpy()
+    is_gemm = flags(forward.category == "gemm")
+    # A stretch runs from one matmul to the next.
     stretch = np.cumsum(is_gemm)
 
-    def held(rows: object) -> np.ndarray:
+    def held(rows: Array | pd.Series) -> Array:
         return np.bincount(stretch, np.asarray(rows, float), int(is_gemm.sum()) + 1)
 
-    batched = held(is_gemm & is_batched) > 0
-    is_attention = batched & np.append(batched[1:], False) & (held(is_softmax) > 0)
+    is_batched = held(is_gemm & ~forward.op.isin(("linear", "mm", "addmm"))) > 0
+    worker = held(is_gemm * forward.worker)
+    is_attention = is_batched & np.append(is_batched[1:] & (worker[1:] == worker[:-1]), False)
+    is_attention &= held((forward.category == "softmax") | (forward.op == "exp")) > 0
     is_attention &= (held(forward.category == "loss") == 0) & (held(~is_gemm) <= _LONGEST_SOFTMAX)
-    between = forward[is_attention[stretch] & ~is_gemm]
-    if between.empty:
+    is_between = is_attention[stretch] & ~is_gemm
+    is_first = ~pd.Index(stretch[is_between]).duplicated()
+    between = forward[is_between].assign(attentions=is_first.astype(int), is_forward=True)
+    is_backward = np.isin(integers(work.forward_op_id), integers(between.op_id.dropna()))
+    backward = work.loc[is_backward, columns].assign(attentions=0, is_forward=False)
+    return pd.concat([between, backward])[[*ORIGIN, "is_forward", "time_ns", "attentions"]]
+
+
+_UNFUSED_ATTENTION = sums_by((*ORIGIN, "is_forward"), _softmax_between_matmuls)
+AGGREGATES = (WORK, _ALIGNMENT, _UNFUSED_ATTENTION)
+
+
+def unfused_attention(run: Run) -> Finding | None:
+    """Two matmuls with a softmax between them write the scores out and read them back."""
+    rows = run.get(_UNFUSED_ATTENTION)
+    if rows.empty:
         return None
-    partners = integers(between.op_id.dropna())
-    backward = work[np.isin(integers(work.forward_op_id), partners)]
-    spent = time_per_step(run, between) + time_per_step(run, backward)
+    spent = time_per_step(run, rows)
     return Finding(
         "attention",
         "Fuse attention",
-        felt_in_step(run, spent),
-        f"{run.per_step(is_attention.sum()):,.0f} times a step, attention scores are written out, "
+        step_saving_ns(run, spent),
+        f"{run.per_step(rows.attentions.sum()):,.0f} times a step, attention scores are written out, "
         f"scaled, masked and normalized in separate kernels, for {milliseconds(spent)}.",
-        main_place(between),
+        main_place(rows[rows.is_forward]),
         "Use F.scaled_dot_product_attention. With nn.MultiheadAttention, pass need_weights=False.",
     )

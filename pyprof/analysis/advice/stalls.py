@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import json
 
+import numpy as np
+import pandas as pd
+
 from pyprof.analysis.advice.finding import (
     NOTABLE_SHARE,
     Finding,
-    felt_in_step,
     main_place,
     milliseconds,
+    step_saving_ns,
     time_per_step,
 )
-from pyprof.analysis.columns import flags, heaviest
-from pyprof.analysis.idle import DATA, LAUNCH, SYNC, find_gaps
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.batch import WorkerBatch, sums_by
+from pyprof.analysis.base.columns import flags, heaviest
+from pyprof.analysis.base.gaps import DATA, GAPS, LAUNCH, SYNC
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import COPIES, LOADERS, ORIGIN, WORK
 
 _MANY_LAUNCHES = 50
 # Recording slows every launch, so not all of the gaps between launches are there to be won.
@@ -22,14 +27,34 @@ _REAL_SHARE_OF_GAPS = 0.5
 _READS_OF_VALUES = ("item", "tolist", "is_nonzero", "numpy")
 
 
+def _value_reads(batch: WorkerBatch) -> pd.DataFrame:
+    """On the CPU, the operators that would wait on a GPU. ``steps`` counts those that have any."""
+    work = batch.measured if not batch.tables.on_gpu else batch.measured.head(0).assign(parent_id=0)
+    # torch's optimizers read their step counts, which stay on the CPU.
+    reads = work[work.op.isin(_READS_OF_VALUES) & ~work.phase.isin(("optimizer", "data"))]
+    reads = reads[reads.parent_id.isna()]
+    is_first_of_step = ~reads.duplicated(["worker", "step"])
+    return reads[[*ORIGIN, "op", "time_ns"]].assign(reads=1, steps=is_first_of_step.astype(int))
+
+
+def _kernel_lengths(batch: WorkerBatch) -> pd.DataFrame:
+    """Outside the optimizer, in whole microseconds, so that counts of them can give a median."""
+    time = batch.measured.time_ns[batch.measured.phase != "optimizer"]
+    return pd.DataFrame({"microseconds": (time + 500) // 1000, "launches": 1})
+
+
+_VALUE_READS = sums_by((*ORIGIN, "op"), _value_reads)
+_KERNEL_LENGTHS = sums_by(("microseconds",), _kernel_lengths)
+AGGREGATES = (WORK, GAPS, COPIES, LOADERS, _VALUE_READS, _KERNEL_LENGTHS)
+
+
 def starved_loader(run: Run) -> Finding | None:
-    gaps = find_gaps(run)
+    gaps = run.get(GAPS)
     waits = gaps[gaps.cause == DATA]
     spent = time_per_step(run, waits)
     if waits.empty or spent < NOTABLE_SHARE * run.step_ns:
         return None
-    loaders = run.batch_waits.assign(time_ns=run.batch_waits.end_ns - run.batch_waits.start_ns)
-    settings = json.loads(heaviest(loaders, "params") or "{}")
+    settings = json.loads(heaviest(run.get(LOADERS), "params") or "{}")
     workers = settings.get("num_workers")
     by_step = run.measured_steps.input_wait_ns
     is_in_bursts = by_step.nlargest(max(len(by_step) // 4, 1)).sum() > 0.8 * by_step.sum()
@@ -57,19 +82,16 @@ def synchronization(run: Run) -> Finding | None:
         "tensor, `if tensor` and mask indexing all wait."
     )
     if not run.on_gpu:
-        work = run.measured
-        # torch's optimizers read their step counts, which stay on the CPU.
-        reads = work[work.op.isin(_READS_OF_VALUES) & ~work.phase.isin(("optimizer", "data"))]
-        reads = reads[reads.parent_id.isna()]
-        reading_steps = len(reads[["worker", "step"]].drop_duplicates())
+        reads = run.get(_VALUE_READS)
+        reading_steps = reads.steps.sum()
         if reading_steps < 2 or run.per_step(reading_steps) < 0.5:
             return None
         evidence = (
-            f"Each step reads a tensor's value {run.per_step(len(reads)):.3g} times, with "
+            f"Each step reads a tensor's value {run.per_step(reads.reads.sum()):.3g} times, with "
             f"{heaviest(reads, 'op')}. On a GPU, each read would wait for all queued kernels."
         )
         return Finding("synchronization", title, None, evidence, main_place(reads), change)
-    gaps = find_gaps(run)
+    gaps = run.get(GAPS)
     stalls = gaps[(gaps.cause == SYNC) & ~gaps.is_upload]
     spent, op = time_per_step(run, stalls), heaviest(stalls, "op")
     evidence = (
@@ -81,18 +103,18 @@ def synchronization(run: Run) -> Finding | None:
 
 
 def pageable_copies(run: Run) -> Finding | None:
-    copies = run.in_measured_steps(run.copies)
+    copies = run.get(COPIES)
     copies = copies[flags(copies.pageable) & (copies.direction == "host_to_device")]
     if copies.empty:
         return None
-    gaps = find_gaps(run)
+    gaps = run.get(GAPS)
     stalled = time_per_step(run, gaps[(gaps.cause == SYNC) & gaps.is_upload])
     exposed = min(time_per_step(run, copies), run.measured_steps.copies_ns.mean())
     return Finding(
         "pageable",
         "Copy to the GPU from pinned memory",
         exposed / 2 + stalled,  # from pinned memory, a copy is about twice as fast
-        f"{run.per_step(len(copies)):,.3g} blocking copies a step move "
+        f"{run.per_step(copies.copies.sum()):,.3g} blocking copies a step move "
         f"{run.per_step(copies['bytes'].sum()) / 2**20:,.3g} MiB from pageable memory in "
         f"{milliseconds(exposed)}, and stall the GPU for another {milliseconds(stalled)}.",
         main_place(copies),
@@ -101,17 +123,17 @@ def pageable_copies(run: Run) -> Finding | None:
 
 
 def unfused_optimizer(run: Run) -> Finding | None:
-    rows = run.measured[run.measured.phase == "optimizer"]
-    launches = run.per_step(len(rows))
+    rows = run.work[run.work.phase == "optimizer"]
+    launches = run.per_step(rows.launches.sum())
     if launches < _MANY_LAUNCHES / 2 or rows.kernel.str.contains("(?i)fused", na=False).any():
         return None
-    gaps = find_gaps(run)
+    gaps = run.get(GAPS)
     between = time_per_step(run, gaps[(gaps.cause == LAUNCH) & (gaps.phase == "optimizer")])
     spent = time_per_step(run, rows)
     return Finding(
         "optimizer",
         "Use a fused optimizer",
-        felt_in_step(run, spent / 2) + between * _REAL_SHARE_OF_GAPS,
+        step_saving_ns(run, spent / 2) + between * _REAL_SHARE_OF_GAPS,
         f"The update launches {launches:,.0f} kernels a step, which take {milliseconds(spent)} with "
         f"{milliseconds(between)} of gaps between them.",
         main_place(rows),
@@ -120,17 +142,18 @@ def unfused_optimizer(run: Run) -> Finding | None:
 
 
 def tiny_launches(run: Run) -> Finding | None:
-    gaps = find_gaps(run)
+    gaps = run.get(GAPS)
     short = gaps[(gaps.cause == LAUNCH) & (gaps.phase != "optimizer")]
-    work = run.measured[run.measured.phase != "optimizer"]
-    spent, launches = time_per_step(run, short), run.per_step(len(work))
+    lengths = run.get(_KERNEL_LENGTHS).sort_values("microseconds")
+    spent, launches = time_per_step(run, short), run.per_step(lengths.launches.sum())
     if launches < _MANY_LAUNCHES or spent < NOTABLE_SHARE * run.step_ns:
         return None
+    middle = int(np.searchsorted(lengths.launches.cumsum(), lengths.launches.sum() / 2))
     return Finding(
         "launches",
         "Launch fewer, larger kernels",
         spent * _REAL_SHARE_OF_GAPS,
-        f"{launches:,.0f} kernels a step, half of them under {work.time_ns.median() / 1000:,.0f} us, "
+        f"{launches:,.0f} kernels a step, half of them under {lengths.microseconds.iloc[middle]:,} us, "
         f"leave {milliseconds(spent)} of short gaps: the CPU cannot launch them fast enough.",
         main_place(short),
         'Use torch.compile(model), with mode="reduce-overhead" for CUDA graphs, or a larger batch.',

@@ -8,41 +8,37 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from pyprof.analysis.answer import Answer, plain
-from pyprof.analysis.batch_size import BatchModel
-from pyprof.analysis.columns import flags
-from pyprof.analysis.hardware import peaks_of
-from pyprof.analysis.roofline import costed_calls, projection
-from pyprof.analysis.run import Run
-from pyprof.analysis.source_files import read_sources
+from pyprof.analysis.base.answer import Answer, Json, plain
+from pyprof.analysis.base.hardware import peaks_of
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.model.batch_size import BatchModel
+from pyprof.analysis.questions.roofline import costed_calls, projection
+from pyprof.analysis.questions.source_files import read_sources
 from pyprof.compat.deepview.sqlite_reports import frames_in_project
 from pyprof.cost.gpus import listed_names, named_peaks
 from pyprof.errors import ToolError
 
-Json = dict[str, Any]
-
 
 @dataclass
-class _Node:
+class _TreeEntry:
     name: str
     frames: list[tuple[str, int]] = field(default_factory=list)
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    children: dict[object, _Node] = field(default_factory=dict)
+    children: dict[object, _TreeEntry] = field(default_factory=dict)
 
 
-def _tree(leaves: Iterable[tuple[str | None, str, list[tuple[str, int]], Json]]) -> _Node:
-    """Layers above their operators or weights. Each node holds the sums of all below it."""
-    root = _Node("step")
+def _tree(leaves: Iterable[tuple[str | None, str, list[tuple[str, int]], Json]]) -> _TreeEntry:
+    """Layers above their operators or weights. Each entry holds the sums of all below it."""
+    root = _TreeEntry("step")
     for index, (layer, name, frames, amounts) in enumerate(leaves):
         path = [root]
         for part in layer.split(".") if layer else ():
-            path.append(path[-1].children.setdefault(part, _Node(part)))
-        leaf = path[-1].children[index] = _Node(name, frames[:1])
-        for node in (*path, leaf):
+            path.append(path[-1].children.setdefault(part, _TreeEntry(part)))
+        leaf = path[-1].children[index] = _TreeEntry(name, frames[:1])
+        for entry in (*path, leaf):
             for key, amount in amounts.items():
-                node.sums[key] += amount or 0
+                entry.sums[key] += amount or 0
     return root
 
 
@@ -50,17 +46,17 @@ def _context(file: str, line: int) -> Json:
     return {"filePath": {"components": list(Path(file).parts)}, "lineNumber": line}
 
 
-def _in_pre_order(node: _Node, describe: Callable[[dict[str, float]], Json]) -> list[Json]:
-    own = {"name": node.name, "numChildren": len(node.children)}
-    own |= {"contexts": [_context(*frame) for frame in node.frames], **describe(node.sums)}
+def _in_pre_order(entry: _TreeEntry, describe: Callable[[dict[str, float]], Json]) -> list[Json]:
+    own = {"name": entry.name, "numChildren": len(entry.children)}
+    own |= {"contexts": [_context(*frame) for frame in entry.frames], **describe(entry.sums)}
     return [
         own,
-        *(row for child in node.children.values() for row in _in_pre_order(child, describe)),
+        *(row for child in entry.children.values() for row in _in_pre_order(child, describe)),
     ]
 
 
-def _operator_tree(times: Answer, kept: Answer | None = None) -> _Node:
-    def key(row: Json) -> tuple[Any, ...]:
+def _operator_tree(times: Answer, kept: Answer | None = None) -> _TreeEntry:
+    def key(row: Json) -> tuple[object, ...]:
         return row["op"], row["layer"], row["stack"], row["turn"]
 
     # Time and memory come from two recordings of the same step.
@@ -141,16 +137,16 @@ def habitat(run: Run) -> Json:
 
 
 def utilization(run: Run, times: Answer) -> Json:
-    def described(node: _Node) -> Json:
+    def described(entry: _TreeEntry) -> Json:
         spent = {
-            f"{clock}{way.title()}{span}": f"{node.sums[f'{clock}_{way}_ns']:.0f}"
+            f"{clock}{way.title()}{span}": f"{entry.sums[f'{clock}_{way}_ns']:.0f}"
             for span in ("", "Span")
             for clock in ("cpu", "gpu")
             for way in ("forward", "backward")
         }
-        return {"name": node.name, **spent, "children": [*map(described, node.children.values())]}
+        return {"name": entry.name, **spent, "children": [*map(described, entry.children.values())]}
 
-    share = 100 * run.time_share(flags(run.measured.tensor_core)) if run.on_gpu else None
+    share = 100 * run.time_share(run.work.tensor_core) if run.on_gpu else None
     return {"tensorUtilization": share, "rootNode": described(_operator_tree(times))}
 
 
@@ -188,7 +184,7 @@ def ddp(expected: Json, link_gbs: float) -> Json:
 
 
 def encoded_files(entry: Path, facts: Json, runs: Iterable[Run]) -> list[Json]:
-    stacks = {stack for run in runs for stack in run.work["stack"].cat.categories}
+    stacks = {stack for run in runs for stack in run.read("ops", ["stack"])["stack"].cat.categories}
     files = {file for stack in stacks for file, _ in frames_in_project(stack)}
     files |= {file for weight in facts.get("weights", ()) for file, _ in weight["frames"]}
     texts = read_sources(sorted({os.path.relpath(entry), *files}), Path.cwd(), ())

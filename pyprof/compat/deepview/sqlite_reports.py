@@ -7,9 +7,8 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from pyprof.analysis.answer import Answer, plain
+from pyprof.analysis.base.answer import Answer, Json, plain
 from pyprof.frames import is_project_file, stack_frames
 from pyprof.tables.atomic import atomic_file
 
@@ -47,7 +46,7 @@ def milliseconds(nanoseconds: float | None) -> float | None:
 
 def write_time_report(times: Answer, path: Path) -> None:
     entries = list(enumerate(plain(times.rows), 1))
-    tables: dict[str, Sequence[tuple[Any, ...]]] = {
+    tables: dict[str, Sequence[tuple[object, ...]]] = {
         "run_time_entries": [
             (key, row["op"], milliseconds(row["forward_ns"]), milliseconds(row["backward_ns"]))
             for key, row in entries
@@ -61,13 +60,13 @@ def write_time_report(times: Answer, path: Path) -> None:
     _write(path, _TIME_SCHEMA, tables)
 
 
-def write_memory_report(weights: list[dict[str, Any]], kept: Answer, path: Path) -> None:
+def write_memory_report(weights: list[Json], kept: Answer, path: Path) -> None:
     activations = plain(kept.rows)
     stacks = [(key, _WEIGHT, row["frames"]) for key, row in enumerate(weights, 1)]
     stacks += [
         (n, _ACTIVATION, frames_in_project(r["stack"])) for n, r in enumerate(activations, 1)
     ]
-    tables: dict[str, Sequence[tuple[Any, ...]]] = {
+    tables: dict[str, Sequence[tuple[object, ...]]] = {
         "weight_entries": [
             (key, row["name"], row["bytes"], row["gradient_bytes"])
             for key, row in enumerate(weights, 1)
@@ -87,7 +86,7 @@ def write_memory_report(weights: list[dict[str, Any]], kept: Answer, path: Path)
     _write(path, _MEMORY_SCHEMA, tables)
 
 
-def _write(path: Path, schema: str, tables: Mapping[str, Iterable[tuple[Any, ...]]]) -> None:
+def _write(path: Path, schema: str, tables: Mapping[str, Iterable[tuple[object, ...]]]) -> None:
     with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch, atomic_file(path) as file:
         with closing(sqlite3.connect(draft := Path(scratch, "report.sqlite"))) as database:
             database.executescript(f"pragma user_version = 1; {schema}")

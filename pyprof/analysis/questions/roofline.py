@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from pyprof.analysis.answer import Answer
-from pyprof.analysis.columns import floats, integers
-from pyprof.analysis.hardware import NO_OVERRIDES, Overrides, peaks_of, precisions
-from pyprof.analysis.run import Run
-from pyprof.analysis.top import shapes_text
+from pyprof.analysis.base.answer import Answer, Json
+from pyprof.analysis.base.batch import WorkerBatch, sums_by
+from pyprof.analysis.base.columns import floats
+from pyprof.analysis.base.hardware import NO_OVERRIDES, Overrides, peaks_of, precisions
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import WORK, call_key, shapes_text
 from pyprof.cost.gpus import Peaks, named_peaks
 
 _DESCRIPTION = ["op", "input_shapes", "input_dtypes", "params", "is_matrix", "peak_precision"]
@@ -22,13 +21,14 @@ _ABOVE = {
 
 
 def roofline(run: Run, gpu: str | None = None, overrides: Overrides = NO_OVERRIDES) -> Answer:
+    run.prepare(*AGGREGATES)
     peaks = peaks_of(run, overrides)
     calls = costed_calls(run)
     rows = calls.assign(**_against(calls, peaks))
-    facts: dict[str, Any] = {
+    facts: Json = {
         **run.scope,
         "peaks": peaks and vars(peaks),
-        "covered_share": rows.time_ns.sum() / max(run.per_step(run.measured.time_ns.sum()), 1),
+        "covered_share": rows.time_ns.sum() / max(run.per_step(run.work.time_ns.sum()), 1),
         "winnable_ns": rows.winnable_ns.sum(min_count=1),
     }
     notes = run.notes
@@ -53,11 +53,11 @@ def roofline(run: Run, gpu: str | None = None, overrides: Overrides = NO_OVERRID
     return Answer(rows.drop(columns=["is_matrix", "input_shapes"]), facts, notes)
 
 
-def costed_calls(run: Run) -> pd.DataFrame:
-    """Time and cost in one step, for each operator and shape. A call goes by its main kernel."""
-    work = run.measured[run.measured.cost_op_id.notna()]
+def _calls_with_cost(batch: WorkerBatch) -> pd.DataFrame:
+    """One row for each operator call, described by its main kernel."""
+    work = batch.measured[batch.measured.cost_op_id.notna()]
     work = work.assign(peak_precision=precisions(work))
-    call, _ = pd.factorize(integers(work.cost_op_id) << 20 | (integers(work.step) & 0xFFFFF))
+    call, _ = pd.factorize(call_key(work.cost_op_id, work.step))
     flops, size = floats(work.flops), floats(work["bytes"])
     main = pd.Series(np.nan_to_num(flops) + work.time_ns.to_numpy() * 1e-9).groupby(call).idxmax()
     calls = (
@@ -70,8 +70,16 @@ def costed_calls(run: Run) -> pd.DataFrame:
             calls=1,
         )
     )
-    calls = calls[(calls.time_ns > 0) & ((calls.flops > 0) | (calls["bytes"] > 0))]
-    totals = calls.groupby(_DESCRIPTION, observed=True, dropna=False).sum(min_count=1)
+    return calls[(calls.time_ns > 0) & ((calls.flops > 0) | (calls["bytes"] > 0))]
+
+
+_CALLS = sums_by(_DESCRIPTION, _calls_with_cost)
+AGGREGATES = (WORK, _CALLS)
+
+
+def costed_calls(run: Run) -> pd.DataFrame:
+    """Time and cost in one step, for each operator and shape."""
+    totals = run.get(_CALLS).groupby(_DESCRIPTION, observed=True, dropna=False).sum(min_count=1)
     rows: pd.DataFrame = run.per_step(totals.astype(float)).reset_index()
     rows = rows.astype({name: object for name in _DESCRIPTION if name != "is_matrix"})
     shapes = [shapes_text(text if isinstance(text, str) else None) for text in rows.input_shapes]
@@ -83,10 +91,10 @@ def costed_calls(run: Run) -> pd.DataFrame:
     )
 
 
-def _least_times(calls: pd.DataFrame, peaks: Peaks | None) -> tuple[pd.Series[Any], pd.Series[Any]]:
+def _least_times(calls: pd.DataFrame, peaks: Peaks | None) -> tuple[pd.Series, pd.Series]:
     """The time that the arithmetic alone would take at the peak, and the memory traffic alone."""
 
-    def rate(precision: Any) -> float:
+    def rate(precision: object) -> float:
         # A GPU without the unit falls back on its ordinary cores.
         found = (
             peaks
@@ -99,7 +107,7 @@ def _least_times(calls: pd.DataFrame, peaks: Peaks | None) -> tuple[pd.Series[An
     return compute, calls["bytes"] / ((peaks and peaks.bytes_per_s) or np.nan) * 1e9
 
 
-def _attainable(calls: pd.DataFrame, peaks: Peaks | None) -> pd.Series[Any]:
+def _attainable(calls: pd.DataFrame, peaks: Peaks | None) -> pd.Series:
     compute, memory = _least_times(calls, peaks)
     # Without bytes, only a matrix operator's FLOPs say anything about its least time.
     return (
@@ -109,7 +117,7 @@ def _attainable(calls: pd.DataFrame, peaks: Peaks | None) -> pd.Series[Any]:
     )
 
 
-def _against(calls: pd.DataFrame, peaks: Peaks | None) -> dict[str, Any]:
+def _against(calls: pd.DataFrame, peaks: Peaks | None) -> dict[str, pd.Series]:
     compute, memory = _least_times(calls, peaks)
     least = _attainable(calls, peaks)
     share = least / calls.time_ns
@@ -124,9 +132,7 @@ def _against(calls: pd.DataFrame, peaks: Peaks | None) -> dict[str, Any]:
     }
 
 
-def projection(
-    run: Run, calls: pd.DataFrame, source: Peaks | None, target: Peaks
-) -> dict[str, Any]:
+def projection(run: Run, calls: pd.DataFrame, source: Peaks | None, target: Peaks) -> Json:
     """The step on another GPU.
 
     Each operator keeps its share of the attainable peak. Kernels of unknown cost scale with the
@@ -137,10 +143,10 @@ def projection(
     if not run.on_gpu or source is None or not source.bytes_per_s or not target.bytes_per_s:
         bound = there.sum(min_count=1)
         return {"gpu": target.name, "kind": "roofline bound", "step_ns": bound, "speedup": None}
-    work = run.measured[~run.measured.is_communication]
+    work = run.work[~run.work.is_communication]
     by_bandwidth = source.bytes_per_s / target.bytes_per_s
 
-    def factor(is_matrix: Any, precision: Any) -> float:
+    def factor(is_matrix: bool, precision: str) -> float:
         here, then = (p.rate(precision) or p.rate("float32") for p in (source, target))
         return here / then if is_matrix and here and then else by_bandwidth
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from pyprof.analysis.answer import Answer
-from pyprof.analysis.columns import integers
-from pyprof.analysis.memory import changes, live_at
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.answer import Answer, Json
+from pyprof.analysis.base.columns import integers
+from pyprof.analysis.base.memory_use import changes, live_at
+from pyprof.analysis.base.run import Run
+from pyprof.errors import InputError
 from pyprof.tables.arrays import Array
 from pyprof.tables.nesting import nearest
 
@@ -56,13 +55,26 @@ def operator_times(run: Run) -> Answer:
     return Answer(rows, {**facts, "remainder_ns": step.time_ns - sum(parts.values())})
 
 
+def _memory_events(run: Run) -> pd.DataFrame:
+    if (events := changes(run)) is None:
+        raise InputError("The step allocated no memory.", "Check the iteration.")
+    return events
+
+
+def use_by_operator(run: Run) -> pd.Series:
+    """The most memory in use during each operator, by its id and name."""
+    events = _memory_events(run)
+    keys = [integers(events.op_id), events.op.astype(object).fillna("")]
+    return events.in_use.groupby(keys).max()
+
+
 def activations(run: Run) -> Answer:
     """What autograd keeps when backward begins, by the operator that made it, and the step's peak.
 
     A kept tensor that no operator of the step made, such as the batch, has the operator `input`.
     """
-    events, ops = changes(run), run.read("ops")
-    backward = run.ranges.start_ns[run.ranges.kind == "backward"]
+    events, ops, ranges = _memory_events(run), run.read("ops"), run.read("ranges")
+    backward = ranges.start_ns[ranges.kind == "backward"]
     began = int(np.searchsorted(integers(events.start_ns), backward.min())) if len(backward) else 0
     live = live_at(events, began - 1) if began else events.head(0)
     kept = live[live.saved & ~live.holds.isin(("weight", "buffer"))]
@@ -74,7 +86,7 @@ def activations(run: Run) -> Answer:
         )
         rows = pd.concat([given.astype(rows.dtypes), rows])
     state = events[events.holds == "optimizer state"]
-    facts: dict[str, Any] = {
+    facts: Json = {
         "location": events.location.iloc[0],
         "peak_bytes": events.in_use.max(),
         "activation_bytes": kept["bytes"].sum(),

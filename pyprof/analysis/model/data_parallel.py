@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from pyprof.analysis.base.answer import Json
 from pyprof.errors import InputError
 
 # DDP closes its first bucket early, so that communication starts soon.
@@ -27,9 +26,7 @@ def bucket_ends(gradient_bytes: list[int]) -> list[int]:
     return ends
 
 
-def data_parallel(
-    readiness: dict[str, Any], step_ms: float, link_bytes_per_s: float
-) -> dict[str, Any]:
+def data_parallel(readiness: Json, step_ms: float, link_bytes_per_s: float) -> Json:
     """Each bucket is all-reduced in a ring, once it is ready and the one before it is through."""
     if not readiness["gradient_bytes"]:
         raise InputError("The step computes no gradient.", "DDP needs a backward pass.")

@@ -28,11 +28,11 @@ def folded_names(types: Mapping[str, str | None]) -> dict[str, str]:
             children[parent].add(name)
     renamed = {}
     for parent, names in list(children.items()):
-        families = defaultdict(list)
+        numbered_siblings = defaultdict(list)
         for name in names:
             if numbered := _NUMBERED.fullmatch(name):
-                families[numbered[1]].append(f"{parent}.{name}")
-        for stem, blocks in families.items():
+                numbered_siblings[numbered[1]].append(f"{parent}.{name}")
+        for stem, blocks in numbered_siblings.items():
             insides = [{re.sub(r"_\d+$", "", name) for name in children[block]} for block in blocks]
             are_same_leaves = not any(insides) and len({types[block] for block in blocks}) == 1
             if len(blocks) > 1 and (set.intersection(*insides) or are_same_leaves):
@@ -53,6 +53,27 @@ def folded_names(types: Mapping[str, str | None]) -> dict[str, str]:
             if len(parents) == len(own_names) == len(members) > 1:
                 renamed.update({f"{parent}.{name}": f"{stem}*" for parent, name in members})
     return {layer: folded(layer) for layer in types}
+
+
+def folded_layers(work: pd.DataFrame, layers: pd.Index) -> pd.Index:
+    """For each of these layers, the folded name to group it under."""
+    known = _layer_classes(work)
+    return layers.map(folded_names({layer: known.get(layer) for layer in layers}))
+
+
+def layer_types(work: pd.DataFrame, fold: bool) -> dict[str, str]:
+    """The class of each layer that has work of its own, unless folding mixes classes in it."""
+    known = _layer_classes(work)
+    listed_as = folded_names(known) if fold else {}
+    classes: dict[str, set[str]] = {}
+    for layer, kind in known.items():
+        classes.setdefault(listed_as.get(layer, layer), set()).add(kind)
+    return {name: min(kinds) for name, kinds in classes.items() if len(kinds) == 1 and all(kinds)}
+
+
+def _layer_classes(work: pd.DataFrame) -> dict[str, str]:
+    types = work[["layer", "layer_type"]].drop_duplicates("layer").dropna(subset="layer")
+    return dict(zip(types.layer, types.layer_type.astype(object).fillna(""), strict=True))
 
 
 def as_tree(leaves: pd.DataFrame, depth: int | None) -> pd.DataFrame:

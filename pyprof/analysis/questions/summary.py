@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pandas as pd
 
-from pyprof.analysis.advice import advise, unexplained_idling
-from pyprof.analysis.answer import Answer, ratio
-from pyprof.analysis.columns import flags, floats, heaviest
-from pyprof.analysis.hardware import NO_OVERRIDES, Overrides, device_of, peaks_of, precisions
-from pyprof.analysis.run import GRAPH_REPLAY, Run
-from pyprof.analysis.step_windows import PARTS
-from pyprof.analysis.top import folding, layer_types, names, unnamed
+from pyprof.analysis import advice
+from pyprof.analysis.base.answer import Answer, Json, ratio
+from pyprof.analysis.base.busy_time import PARTS
+from pyprof.analysis.base.columns import flags, heaviest
+from pyprof.analysis.base.hardware import NO_OVERRIDES, Overrides, device_of, peaks_of, precisions
+from pyprof.analysis.base.layer_tree import folded_layers, layer_types
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import WORK, WORKER_FACTS, names, unnamed
+from pyprof.analysis.base.worker_tables import GRAPH_REPLAY
 from pyprof.tables.schema import PHASES
+
+AGGREGATES = (WORK, *advice.AGGREGATES)
 
 _TOP_ROWS = 5
 _VERDICTS = {
@@ -27,7 +29,8 @@ _VERDICTS = {
 
 def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
     """The shares of each section add up to 1."""
-    work, notes = run.measured, [*run.notes, *unexplained_idling(run)]
+    run.prepare(*AGGREGATES)
+    work, notes = run.work, [*run.notes, *advice.unexplained_idling(run)]
     split = {part: run.measured_steps[f"{part}_ns"].mean() for part in PARTS}
     by_phase = work.time_ns.groupby(work.phase, observed=True).sum()
     phases = {phase: by_phase[phase] for phase in PHASES if phase in by_phase.index}
@@ -53,7 +56,6 @@ def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
         ]
     )
     utilization, why_not = _flops_utilization(run, overrides)
-    is_replay = (run.work.kernel == GRAPH_REPLAY).to_numpy() if run.on_gpu else False
     facts = {
         **run.scope,
         "verdict": _verdict(run, split),
@@ -64,11 +66,11 @@ def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
         "attributed": {
             name: run.time_share(work[name].notna()) for name in ("op", "layer", "line")
         },
-        "work_ns": run.work.time_ns.sum(),
-        "graph_replay_ns": (run.work.time_ns * is_replay).sum(),
+        "work_ns": run.get(WORKER_FACTS).work_ns.sum(),
+        "graph_replay_ns": run.get(WORKER_FACTS).graph_replay_ns.sum(),
         "top_by": by,
         "layer_types": {name: kind for name, kind in types.items() if name in slowest},
-        "advice": advise(run).rows.head(3),
+        "advice": advice.advise(run).rows.head(3),
     }
     if why_not:
         notes.append(f"Model FLOPs utilization is unknown: {why_not}")
@@ -79,7 +81,7 @@ def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
     return Answer(rows, facts, notes)
 
 
-def _verdict(run: Run, split: dict[str, Any]) -> str:
+def _verdict(run: Run, split: dict[str, float]) -> str:
     """The largest loss, if it takes a fifth of the step."""
     worst = max(PARTS[1:], key=lambda part: split[part])
     part = worst if split[worst] >= 0.2 * run.step_ns else "compute"
@@ -91,8 +93,8 @@ def _verdict(run: Run, split: dict[str, Any]) -> str:
     )
 
 
-def _tensor_core_time(run: Run) -> dict[str, Any]:
-    work = run.measured
+def _tensor_core_time(run: Run) -> dict[str, float]:
+    work = run.work
     using = flags(work.tensor_core)
     # A matmul's casts and other helpers are not what Tensor Cores would speed up.
     missing = flags(work.tensor_core_eligible) & flags(~work.tensor_core) & work.is_matrix
@@ -104,29 +106,32 @@ def _tensor_core_time(run: Run) -> dict[str, Any]:
     return {name: time for name, time in times.items() if time or name != "unknown"}
 
 
-def _slowest(run: Run) -> tuple[str, dict[str, Any]]:
+def _slowest(run: Run) -> tuple[str, dict[str, float]]:
     """The innermost layers with repeated blocks folded; failing layers, operators or kernels."""
-    work = run.measured
+    work = run.work
     choices = ("layer", "op", "kernel") if run.on_gpu else ("layer", "op")
     by = next((c for c in choices if run.time_share(work[c].notna()) > 0.2), choices[-1])
-    time = work.time_ns.groupby(names(run, work, by), observed=True).sum()
+    time = work.time_ns.groupby(names(work, by), observed=True).sum()
     time.index = time.index.astype(object)
     if by == "layer":
-        time = time.groupby(folding(work, time.index)).sum()
+        time = time.groupby(folded_layers(work, time.index)).sum()
     time = run.per_step(time.sort_index().sort_values(ascending=False, kind="stable"))
     shown = time.drop(unnamed(by), errors="ignore").head(_TOP_ROWS)
     rest = time.drop(shown.index).sum()
-    return by, {**shown.to_dict(), **({"(all else)": rest} if rest else {})}
+    return by, {
+        **dict(zip(shown.index, shown, strict=True)),
+        **({"(all else)": rest} if rest else {}),
+    }
 
 
-def _flops_utilization(run: Run, overrides: Overrides) -> tuple[dict[str, Any] | None, str]:
+def _flops_utilization(run: Run, overrides: Overrides) -> tuple[Json | None, str]:
     """Matrix FLOPs, without recomputation, over what the GPU could do in the step's time."""
     if not run.on_gpu:
         return None, ""
-    work = run.measured
+    work = run.work
     matrix = work[work.is_matrix & (work.phase != "recompute")]
     peaks = peaks_of(run, overrides)
-    unseen = matrix.time_ns[matrix.flops.isna()].sum()
+    unseen = (matrix.time_ns - matrix.flops_known_ns).sum()
     unseen += work.time_ns[work.kernel == GRAPH_REPLAY].sum()
     if matrix.empty or unseen > 0.05 * matrix.time_ns.sum():
         return None, "the trace lacks the shapes of matrix operators. `pyprof run` records them."
@@ -134,6 +139,6 @@ def _flops_utilization(run: Run, overrides: Overrides) -> tuple[dict[str, Any] |
     rate = peaks and peaks.rate(precision)
     if not rate:
         return None, "so is the GPU's peak rate. Give --recorded-on NAME or --peak-tflops."
-    devices = len(work[["worker", "device"]].drop_duplicates()) / run.scope["ranks"]
-    per_s = run.per_step(floats(matrix.flops.dropna()).sum()) / max(run.step_ns, 1) * 1e9 / devices
+    devices = max(run.get(WORKER_FACTS).devices.sum() / run.scope["ranks"], 1)
+    per_s = run.per_step(matrix.flops.sum()) / max(run.step_ns, 1) * 1e9 / devices
     return {"share": per_s / rate, "flops_per_s": per_s, "precision": precision, "peak": rate}, ""

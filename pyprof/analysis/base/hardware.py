@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
-from pyprof.analysis.answer import plain
-from pyprof.analysis.columns import derived
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.answer import Json, plain
+from pyprof.analysis.base.columns import derived
+from pyprof.analysis.base.run import Run, once_per_run
 from pyprof.cost import gpus
 from pyprof.cost.gpus import Peaks
 
@@ -29,14 +28,15 @@ class Overrides:
 NO_OVERRIDES = Overrides()
 
 
-def device_of(run: Run) -> dict[str, Any]:
+@once_per_run
+def device_of(run: Run) -> Json:
     """The devices' specifications; empty if the trace has none, or GPUs of several kinds."""
     devices = run.read("devices").drop(columns=["rank", "pid", "device"])
     kinds = devices.dropna(subset="name").drop_duplicates("name")
     return dict(plain(kinds)[0]) if len(kinds) == 1 else {}
 
 
-def capability_of(device: dict[str, Any]) -> tuple[int, int] | None:
+def capability_of(device: Json) -> tuple[int, int] | None:
     major = device.get("compute_major")
     return (major, device["compute_minor"] or 0) if major else None
 
@@ -60,10 +60,8 @@ def peaks_of(run: Run, overrides: Overrides = NO_OVERRIDES) -> Peaks | None:
     return peaks
 
 
-def precisions(work: pd.DataFrame) -> pd.Series[Any]:
+def precisions(work: pd.DataFrame) -> pd.Series:
     """The peak that applies to each row, or null where the trace does not tell."""
-    if "precision" not in work:
-        work = work.assign(precision=None, tensor_core=None)
     return derived(work, ("is_matrix", "input_dtypes", "precision", "tensor_core"), _precision)
 
 

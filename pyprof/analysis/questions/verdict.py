@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from pyprof.analysis.idle import DATA, LAUNCH, PYTHON, idle
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.batch import Aggregate, WorkerBatch
+from pyprof.analysis.base.gaps import DATA, LAUNCH, PYTHON
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.questions.idle import idle
 
 # On the CPU, an operator this short spends its time being called rather than computing.
 _DISPATCH_NS = 50_000
+
+
+def _time_in_tiny_operators(batch: WorkerBatch) -> int:
+    work = batch.measured
+    return int(work.time_ns[(work.time_ns < _DISPATCH_NS) & (work.phase != "data")].sum())
+
+
+_DISPATCH_TIME: Aggregate[int] = Aggregate(_time_in_tiny_operators, sum)
 
 
 def what_bounds(run: Run | None, running_ns: float) -> dict[str, float]:
@@ -16,8 +26,7 @@ def what_bounds(run: Run | None, running_ns: float) -> dict[str, float]:
     causes = idle(run).facts["causes"]
     waiting = causes.get(DATA, 0)
     launching = causes.get(LAUNCH, 0) + causes.get(PYTHON, 0)
-    is_tiny = (run.measured.time_ns < _DISPATCH_NS) & (run.measured.phase != "data")
-    dispatching = 0 if run.on_gpu else run.per_step(run.measured.time_ns[is_tiny].sum())
+    dispatching = 0 if run.on_gpu else run.per_step(run.get(_DISPATCH_TIME))
     times = {
         "compute": max(run.step_ns - sum(causes.values()) - dispatching, 0),
         "input": waiting,

@@ -6,10 +6,13 @@ import json
 
 import pandas as pd
 
-from pyprof.analysis.answer import Answer, place
-from pyprof.analysis.columns import derived
-from pyprof.analysis.run import Run
-from pyprof.analysis.top import amounts, names
+from pyprof.analysis.base.answer import Answer, place
+from pyprof.analysis.base.columns import derived
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import COPIES, LOADERS, WORK, names
+from pyprof.analysis.questions.top import time_by_direction
+
+AGGREGATES = (WORK, COPIES, LOADERS)
 
 # TensorFlow's profiler draws the same two lines.
 _MODERATE_WAIT, _HIGH_WAIT = 0.05, 0.2
@@ -17,28 +20,26 @@ _MODERATE_WAIT, _HIGH_WAIT = 0.05, 0.2
 
 def breakdown(run: Run) -> pd.DataFrame:
     """Time in one step for each layer, operator, kernel and line together, the longest first."""
-    work = run.measured
-    keys = [names(run, work, by).rename(by) for by in ("layer", "op", "kernel", "line")]
-    parts = amounts(work, counts_launches=False)[["time_ns", "forward_ns", "backward_ns"]]
+    work = run.work
+    keys = [names(work, by).rename(by) for by in ("layer", "op", "kernel", "line")]
+    parts = time_by_direction(work).drop(columns="other_ns")
     rows: pd.DataFrame = run.per_step(parts.groupby(keys, observed=True).sum()).reset_index()
     return rows.sort_values("time_ns", ascending=False, kind="stable")
 
 
 def input_pipeline(run: Run) -> Answer:
     """Rows are the copies from host to device in one step, from pageable and from pinned memory."""
-    copies = run.in_measured_steps(run.copies)
+    copies = run.get(COPIES)
     copies = copies[copies.direction == "host_to_device"]
-    rows = copies.groupby("pageable", dropna=False).agg(
-        copies=("time_ns", "size"), time_ns=("time_ns", "sum"), bytes=("bytes", "sum")
-    )
+    rows = copies.groupby("pageable", dropna=False)[["copies", "time_ns", "bytes"]].sum()
     rows = run.per_step(rows.astype(float)).reset_index()
     rows["bytes_per_s"] = rows["bytes"] / rows.time_ns * 1e9
-    waits = run.batch_waits
+    waits = run.get(LOADERS)
     if waits.empty:
         note = "No DataLoader is marked in this trace. `pyprof run` marks each wait for a batch."
         return Answer(rows, {"loaders": []}, [note])
     share = run.measured_steps.input_wait_ns.mean() / max(run.step_ns, 1)
-    settings = waits.dropna(subset="params").drop_duplicates(["params", "file", "line"])
+    settings = waits.dropna(subset="params")
     places = derived(settings, ("file", "line"), place).astype(object).fillna("")
     facts = {
         "wait_share": share,

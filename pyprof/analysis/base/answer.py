@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# A JSON object: an answer's facts, or one of its rows.
+Json = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Answer:
     """A table, facts about it as a whole, and what could not be answered and why."""
 
     rows: pd.DataFrame
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Json = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def frame(self) -> pd.DataFrame:
@@ -22,7 +25,7 @@ class Answer:
         frame.attrs = {**plain(self.facts), "notes": self.notes}
         return frame
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Json:
         return {**plain(self.facts), "rows": plain(self.rows), "notes": self.notes}
 
 
@@ -40,11 +43,10 @@ def plain(value: Any) -> Any:
     return None if is_missing else value
 
 
-def ratio(part: Any, whole: Any) -> float | None:
+def ratio(part: float, whole: float) -> float | None:
     return None if pd.isna(part) or pd.isna(whole) or not whole else float(part) / float(whole)
 
 
-def place(file: Any, line: Any) -> str | None:
-    if pd.isna(file):
-        return None
-    return str(file) if pd.isna(line) else f"{file}:{int(line)}"
+def place(file: str | None, line: int | None) -> str | None:
+    """A line of source, as advice and gaps name it."""
+    return file if file is None or line is None else f"{file}:{int(line)}"

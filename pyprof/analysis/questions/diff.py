@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from pyprof.analysis.answer import Answer, ratio
-from pyprof.analysis.run import Run
-from pyprof.analysis.step_windows import PARTS
-from pyprof.analysis.top import names, unnamed
+from pyprof.analysis.base.answer import Answer, ratio
+from pyprof.analysis.base.batch import WorkerBatch, sums_by
+from pyprof.analysis.base.busy_time import PARTS
+from pyprof.analysis.base.columns import integers, repeated_text, stacked, summed
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.totals import names, unnamed
 from pyprof.errors import UsageError
+from pyprof.tables.arrays import Array
+
+_GROUPINGS = ("layer", "op", "kernel")
+
+
+def _time_by_step(batch: WorkerBatch) -> pd.DataFrame:
+    work = batch.measured
+    work = work.join(batch.tables.forward_calls(work))
+    step = integers(work.step) if batch.by_step else -1
+    parts = []
+    for by in _GROUPINGS:
+        rows = pd.DataFrame({"name": names(work, by), "step": step, "time_ns": work.time_ns})
+        sums = summed(rows, ("name", "step"))
+        parts.append(sums.assign(by=repeated_text(by, len(sums))))
+    return stacked(parts)
+
+
+TIME_BY_STEP = sums_by(("by", "name", "step"), _time_by_step)
 
 
 def diff(before: Run, after: Run) -> Answer:
@@ -33,7 +51,7 @@ def diff(before: Run, after: Run) -> Answer:
     rows["noise_ns"] = 2 * np.sqrt(variance) if has_noise else np.nan
     significant = (rows.change_ns.abs() > rows.noise_ns).astype("boolean")
     rows = rows.assign(significant=significant.where(rows.noise_ns.notna())).reset_index()
-    order = {by: place for place, by in enumerate(("step", "part", "layer", "op", "kernel"))}
+    order = {by: position for position, by in enumerate(("step", "part", *_GROUPINGS))}
     rows = rows.iloc[np.lexsort((rows.name, -rows.change_ns.abs(), rows.by.map(order)))]
     notes = list(dict.fromkeys(before.notes + after.notes))
     if not has_noise:
@@ -55,27 +73,25 @@ def diff(before: Run, after: Run) -> Answer:
 
 def _per_step(run: Run) -> pd.DataFrame:
     """The mean of everything over the steps, and its squared standard error."""
-    steps, work = run.measured_steps, run.measured
+    work, steps = run.get(TIME_BY_STEP), run.measured_steps
     # The ranks of one step wait for each other, so they are one sample and not several.
-    sample, _ = pd.factorize(steps.step, use_na_sentinel=False)
-    weight = 1 / np.bincount(sample)[sample]
-    samples = int(sample.max()) + 1
+    step_sample, numbers = pd.factorize(integers(steps.step))
+    ranks, samples = np.bincount(step_sample), len(numbers)
 
-    def moments(name: Any, step_row: Any, time: Any) -> pd.DataFrame:
-        frame = pd.DataFrame({"name": name, "sample": sample[step_row], "time": time})
-        scaled = frame.time * weight[step_row]
-        totals = scaled.groupby([frame.name, frame["sample"]], observed=True).sum()
+    def moments(name: str | pd.Series, sample: Array, time: pd.Series) -> pd.DataFrame:
+        frame = pd.DataFrame({"name": name, "time": time})
+        totals = (frame.time / ranks[sample]).groupby([frame.name, sample], observed=True).sum()
         mean = frame.time.groupby(frame.name, observed=True).sum() / len(steps)
         sums, squares = (t.groupby(level=0, observed=True).sum() for t in (totals, totals**2))
         spread = (squares - sums**2 / samples).clip(lower=0) / max(samples - 1, 1)
         result = pd.DataFrame({"mean": mean, "squared_error": spread / samples})
         return result.set_axis(result.index.astype(object))
 
-    every = np.arange(len(steps))
-    parts = {"step": moments("step", every, steps.time_ns.to_numpy())}
-    parts["part"] = pd.concat(moments(p, every, steps[f"{p}_ns"].to_numpy()) for p in PARTS)
-    for by in ("layer", "op", "kernel"):
-        found = moments(names(run, work, by).array, run.step_row(work), work.time_ns.to_numpy())
+    parts = {"step": moments("step", step_sample, steps.time_ns)}
+    parts["part"] = pd.concat(moments(part, step_sample, steps[f"{part}_ns"]) for part in PARTS)
+    for by in _GROUPINGS:
+        own = work[work.by == by]
+        found = moments(own.name, pd.Index(numbers).get_indexer(pd.Index(own.step)), own.time_ns)
         if list(found.index) != [unnamed(by)]:
             parts[by] = found
     return pd.concat(parts, names=["by", "name"])

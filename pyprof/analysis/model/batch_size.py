@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pyprof.analysis.base.answer import Json
 from pyprof.errors import InputError
+from pyprof.tables.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Probe:
     batch_size: int
     step_ms: float
     # The most memory in use during each operator of a step.
-    use_by_operator: pd.Series[Any]
+    use_by_operator: pd.Series
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class BatchModel:
         largest = int(min((capacity_bytes - line.bias) / line.slope for line in growing))
         return min([largest, *(size - 1 for size in self.too_large)])
 
-    def as_json(self, capacity_bytes: float | None) -> dict[str, Any]:
+    def as_json(self, capacity_bytes: float | None) -> Json:
         limits = {"capacity_bytes": capacity_bytes, "largest": self.largest_batch(capacity_bytes)}
         return {**asdict(self), **limits}
 
@@ -81,7 +82,7 @@ def fit(probes: Sequence[Probe], too_large: list[int]) -> BatchModel:
     time = Line(*map(float, np.polyfit(sizes, times, 1, w=1 / times)))
     predicted_peaks = np.array([max(line.at(size) for line in lines) for size in sizes])
 
-    def error(predicted: Any, measured: Any) -> float | None:
+    def error(predicted: Array, measured: Array) -> float | None:
         return float(np.abs(predicted / measured - 1).max()) if len(probes) > 2 else None
 
     measured = [

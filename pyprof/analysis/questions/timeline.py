@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from pyprof.analysis.columns import derived, integers
-from pyprof.analysis.run import Run
+from pyprof.analysis.base.batch import WorkerBatch
+from pyprof.analysis.base.columns import derived, flags, integers
+from pyprof.analysis.base.run import Run
+from pyprof.analysis.base.worker_tables import WorkerTables
+from pyprof.analysis.base.workers import Worker
 from pyprof.tables.arrays import Array, from_numpy, to_numpy
-from pyprof.tables.frames import to_frame
+from pyprof.tables.frames import frame_of
 from pyprof.tables.nesting import Nest
 
 _MOST_WORKERS = 4
@@ -32,33 +33,41 @@ class Timeline:
 
 def clock_shifts(run: Run) -> Array:
     """For each worker, what to add to its times so that all line up."""
-    offsets = integers(run.workers.clock_offset_ns, 0)
+    offsets = np.array([worker.clock_offset_ns for worker in run.workers])
     shifts: Array = offsets - offsets.min()
     return shifts
 
 
+def shifts_from_start(run: Run) -> Array:
+    """The same, such that the run's first event is at 0."""
+    if not run.workers:
+        raise run.nothing_to_analyse()
+    starts = [worker.recordings[0].start_ns for worker in run.workers]
+    shifts = clock_shifts(run)
+    if run.is_lone_table:
+        table = "kernels" if run.on_gpu else "ops"
+        times = run.read(table, ["start_ns", "launch_ns"] if run.on_gpu else ["start_ns"])
+        return shifts - int(times.min().min())
+    return shifts - int((np.array(starts, np.int64) + shifts).min())
+
+
 def timeline(run: Run, most_events: int) -> Timeline:
     """The first measured steps of the first workers, as far as ``most_events`` allows."""
-    workers = sorted(run.busy)[:_MOST_WORKERS]
+    workers = run.measured_workers[:_MOST_WORKERS]
     shifts, parts, was_cut = clock_shifts(run), [], False
-    steps = (
-        run.measured_steps[run.measured_steps.worker.isin(workers)]
-        .groupby("worker")
-        .head(_MOST_STEPS)
-    )
+    is_shown = run.measured_steps.worker.isin([worker.number for worker in workers])
+    steps = run.measured_steps[is_shown].groupby("worker").head(_MOST_STEPS)
     for worker in workers:
-        own = steps[steps.worker == worker]
-        launched = run.work[(run.work.worker == worker) & (run.work.step == own.step.iloc[0])]
-        # The CPU may have begun the step long before the GPU got to it.
-        begin = min(int(own.start_ns.min()), int(integers(launched.launch_ns).min(initial=2**62)))
-        events = _events(run, worker, begin, int(own.end_ns.max()))
+        prefix = f"rank {worker.rank} " if run.measured_workers[1:] else ""
+        events = _events(
+            run.batch_of([worker]), worker, steps[steps.worker == worker.number], prefix
+        )
         room = most_events // len(workers)
         if len(events) > room:
             events, was_cut = events.nsmallest(room, "launch_ns"), True
         times = ["start_ns", "end_ns", "launch_ns"]
-        events["start_ns"] = events.start_ns.clip(lower=begin)
-        events["end_ns"] = events.end_ns.clip(upper=int(events.end_ns[~events.is_range].max()))
-        events[times] += shifts[worker]
+        events["end_ns"] = events.end_ns.clip(upper=events.end_ns[~events.is_range].max())
+        events[times] += shifts[worker.number]
         parts.append(events)
     events = pd.concat(parts, ignore_index=True)
     events[["start_ns", "end_ns", "launch_ns"]] -= events.start_ns.min()
@@ -68,48 +77,56 @@ def timeline(run: Run, most_events: int) -> Timeline:
     is_partial = was_cut or len(steps) < len(run.steps)
     shown = f"steps {steps.step.min()} to {steps.step.max()}" if run.has_steps else "the trace"
     shown = f"the first {len(events):,} events of {shown}" if was_cut else shown
-    shown += f" on the first {len(workers)} ranks" if len(workers) < len(run.busy) else ""
+    shown += (
+        f" on the first {len(workers)} ranks" if len(workers) < len(run.measured_workers) else ""
+    )
     return Timeline(events, lanes, f"This shows {shown}." if is_partial else None)
 
 
-def _events(run: Run, worker: int, begin: int, end: int) -> pd.DataFrame:
-    identity = run.workers.iloc[worker]
-    prefix = f"rank {identity['rank']} " if len(run.busy) > 1 else ""
-    ops = _ops_between(run, begin, end)
-    ops = ops[(ops["rank"] == identity["rank"]) & (ops.pid == identity.pid)]
-    ranges = run.ranges[run.ranges.worker == worker]
+def _events(batch: WorkerBatch, worker: Worker, steps: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    is_of_first_step = flags(
+        (batch.work.worker == worker.number) & (batch.work.step == steps.step.iloc[0])
+    )
+    # The CPU may have begun the step long before the GPU got to it.
+    launches = integers(batch.work.launch_ns[is_of_first_step].dropna())
+    begin, end = int(launches.min(initial=steps.start_ns.min())), int(steps.end_ns.max())
+    ops = _ops_between(worker, begin, end)
+    ranges = batch.tables.ranges[batch.tables.ranges.worker == worker.number]
     ranges = ranges[(ranges.end_ns > begin) & (ranges.start_ns < end)]
     phase = ranges.kind.astype(object).where(ranges.kind.isin(("backward", "optimizer", "data")))
     parts = [ranges.assign(phase=phase, is_range=True), ops.assign(name=ops.op)]
     parts = [
         part.assign(lane=derived(part, ("tid",), lambda t: f"{prefix}CPU {t}")) for part in parts
     ]
-    for work in (run.work, run.copies) if run.on_gpu else ():
+    for work in (batch.work, batch.copies) if batch.tables.on_gpu else ():
         launch = work.launch_ns.fillna(work.start_ns)
-        work = work[(work.worker == worker) & (launch >= begin) & (launch < end)]
+        work = work[(work.worker == worker.number) & (launch >= begin) & (launch < end)]
         lane = derived(work, ("device", "stream"), lambda d, s: f"{prefix}GPU {d} stream {s}")
         name = work.kernel if "kernel" in work else work.direction
         parts.append(work.assign(name=name, lane=lane, on_gpu=True))
     columns = ["name", "lane", "start_ns", "end_ns", "launch_ns", "on_gpu", "is_range", *_CONTEXT]
-    types: dict[str, Any] = {**dict.fromkeys(columns, "Int64"), **dict.fromkeys(_TEXTS, object)}
+    types = {name: "object" if name in _TEXTS else "Int64" for name in columns}
     events = pd.concat(
         [part.reindex(columns=columns).astype(types) for part in parts], ignore_index=True
     )
     events["launch_ns"] = events.launch_ns.fillna(events.start_ns)
     events = events.astype(dict.fromkeys(("start_ns", "end_ns", "launch_ns"), np.int64))
     return events.assign(
-        worker=worker, on_gpu=events.on_gpu.notna(), is_range=events.is_range.notna()
+        start_ns=events.start_ns.clip(lower=begin),
+        worker=worker.number,
+        on_gpu=events.on_gpu.notna(),
+        is_range=events.is_range.notna(),
     )
 
 
-def _ops_between(run: Run, begin: int, end: int) -> pd.DataFrame:
+def _ops_between(worker: Worker, begin: int, end: int) -> pd.DataFrame:
     """Filtered chunk by chunk: a long trace has millions, and few are wanted."""
-    columns = ["rank", "pid", "tid", "start_ns", "end_ns", "op", *_CONTEXT]
+    columns = ["tid", "start_ns", "end_ns", "op", *_CONTEXT]
     kept = []
-    for chunk in run.source.chunks("ops", columns):
+    for chunk in WorkerTables([worker], on_gpu=False).chunks("ops", columns):
         start = to_numpy(chunk["start_ns"].combine_chunks())
-        kept.append(chunk.select(columns).filter(from_numpy((start >= begin) & (start < end))))
-    return to_frame(pa.concat_tables(kept)) if kept else run.read("ops", columns)
+        kept.append(chunk.filter(from_numpy((start >= begin) & (start < end))))
+    return frame_of(kept, "ops", columns)
 
 
 def _depths(events: pd.DataFrame) -> Array:

@@ -1,0 +1,1 @@
+"""What every question builds on: each worker's steps, busy time, gaps and totals."""

@@ -1,0 +1,266 @@
+"""A trace as the questions see it: each worker is summarized alone, and the results are combined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import pandas as pd
+import pyarrow as pa
+
+from pyprof.analysis.base.answer import Json
+from pyprof.analysis.base.batch import Aggregate, WorkerBatch
+from pyprof.analysis.base.columns import flags
+from pyprof.analysis.base.totals import STEPS, WORK, WORKER_FACTS
+from pyprof.analysis.base.worker_tables import WorkerTables
+from pyprof.analysis.base.workers import Worker, in_batches, list_workers
+from pyprof.errors import ToolError, UsageError
+from pyprof.parallel import Died, map_on_cluster, map_on_cores, usable_cores
+from pyprof.tables.frames import read_frame
+from pyprof.tables.selection import Selection
+from pyprof.tables.source import MemoryPart, Source
+
+T = TypeVar("T")
+Amount = TypeVar("Amount", float, pd.Series, pd.DataFrame)
+AnyAggregate = Aggregate[Any]
+
+# Batches run side by side while they hold this many rows of work together, which take about 1 GB.
+_ROWS_IN_MEMORY = 1_000_000
+# Fewer batches than this are summarized sooner than new processes start.
+_WORTH_PROCESSES = 4
+_COMBINED_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class _Task:
+    workers: Sequence[Worker]
+    on_gpu: bool
+    selection: Selection
+    by_step: bool
+    aggregates: Sequence[AnyAggregate]
+
+
+def _summarize(task: _Task) -> list[object]:
+    batch = WorkerBatch(WorkerTables(task.workers, task.on_gpu), task.selection, task.by_step)
+    results = [aggregate.of_batch(batch) for aggregate in task.aggregates]
+    del batch
+    pa.default_memory_pool().release_unused()
+    return results
+
+
+class Run:
+    """With ``whole_trace``, all that is selected counts as one step.
+
+    ``cpu_times`` takes operators for the work, also where there are kernels.
+    """
+
+    def __init__(self, source: Source, whole_trace: bool = False, cpu_times: bool = False) -> None:
+        self.source = source
+        self.whole_trace = whole_trace
+        self.workers = list_workers(source)
+        recordings = [recording for worker in self.workers for recording in worker.recordings]
+        self.on_gpu = not cpu_times and any(recording.gpu_rows for recording in recordings)
+        # A single Parquet file has no `processes` table, and so no file names.
+        self.is_lone_table = all(recording.source is None for recording in recordings)
+        self._batched_workers = in_batches(self.workers, self.on_gpu)
+        self._results: dict[AnyAggregate, Any] = {}
+        self._kept_batch: WorkerBatch | None = None
+
+    def read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+        """The selected rows of a table, of all workers at once. It is for small tables."""
+        return read_frame(self.source, name, columns)
+
+    @cached_property
+    def _by_step(self) -> bool:
+        if self.whole_trace or self.is_lone_table:
+            return not self.whole_trace
+        return any(map(len, self.source.chunks("steps", ["step"])))
+
+    def batch_of(self, workers: Sequence[Worker]) -> WorkerBatch:
+        """A run that is one batch keeps it in memory, so that later questions read nothing."""
+        if len(self._batched_workers) > 1:
+            tables = WorkerTables(workers, self.on_gpu)
+            return WorkerBatch(tables, self.source.selection, self._by_step)
+        if self._kept_batch is None:
+            tables = WorkerTables(self.workers, self.on_gpu)
+            self._kept_batch = WorkerBatch(tables, self.source.selection, self._by_step)
+        return self._kept_batch
+
+    def batches(self) -> Iterator[WorkerBatch]:
+        """Every batch in turn, in this process."""
+        return map(self.batch_of, self._batched_workers)
+
+    def get(self, aggregate: Aggregate[T]) -> T:
+        self.prepare(aggregate)
+        result: T = self._results[aggregate]
+        return result
+
+    def prepare(self, *aggregates: AnyAggregate) -> None:
+        """Work these out in one pass over the workers, where ``get`` would take a pass for each."""
+        wanted = dict.fromkeys((STEPS, WORKER_FACTS, *aggregates))
+        missing = [aggregate for aggregate in wanted if aggregate not in self._results]
+        if not self.workers:
+            raise self.nothing_to_analyse()
+        results = self._combined(missing) if missing else {}
+        if STEPS in results and results[STEPS].empty and self._by_step:
+            # No worker with work has a step, which the `steps` table alone could not tell.
+            self._by_step, self._kept_batch = False, None
+            results = self._combined(missing)
+        if STEPS in results and results[STEPS].empty:
+            raise self.nothing_to_analyse()
+        self._results |= results
+
+    def _combined(self, aggregates: Sequence[AnyAggregate]) -> dict[AnyAggregate, Any]:
+        def combine(batches: list[list[object]]) -> list[object]:
+            parts = zip(aggregates, zip(*batches, strict=True), strict=True)
+            return [aggregate.combine(own) for aggregate, own in parts]
+
+        pending: list[list[object]] = []
+        for results in self._summaries(aggregates):
+            if isinstance(results, Died):
+                raise ToolError(
+                    f"A process that summarized some ranks died: {results.cause}",
+                    "If it ran out of memory, ask about fewer ranks with --ranks.",
+                )
+            pending.append(results)
+            if len(pending) == _COMBINED_AT_ONCE:
+                pending = [combine(pending)]
+        return dict(zip(aggregates, combine(pending) if pending[1:] else pending[0], strict=True))
+
+    def _summaries(self, aggregates: Sequence[AnyAggregate]) -> Iterator[list[object] | Died]:
+        tasks = [
+            _Task(workers, self.on_gpu, self.source.selection, self._by_step, aggregates)
+            for workers in self._batched_workers
+        ]
+        if self.source.scheduler:
+            return map_on_cluster(_summarize, tasks, self.source.scheduler)
+        if len(tasks) == 1:
+            return iter([[one.of_batch(self.batch_of(self.workers)) for one in aggregates]])
+        processes = self._processes()
+        return (
+            map_on_cores(_summarize, tasks, processes) if processes > 1 else map(_summarize, tasks)
+        )
+
+    def _processes(self) -> int:
+        is_in_memory = any(isinstance(part.tables, MemoryPart) for part in self.source.parts)
+        if is_in_memory or len(self._batched_workers) < _WORTH_PROCESSES:
+            return 1
+        rows = (sum(w.rows(self.on_gpu) for w in workers) for workers in self._batched_workers)
+        return min(usable_cores(), _ROWS_IN_MEMORY // max(rows))
+
+    def nothing_to_analyse(self) -> UsageError:
+        return UsageError(
+            "There is no kernel and no operator to analyse.",
+            "A kernels table is empty where there was no GPU: pass the trace itself."
+            if self.is_lone_table
+            else "Widen the selection, or record with `pyprof run`, which marks operators.",
+        )
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """The selected steps of every worker."""
+        return self.get(STEPS)
+
+    @cached_property
+    def measured_steps(self) -> pd.DataFrame:
+        return self.steps[self.steps.measured]
+
+    @cached_property
+    def measured_workers(self) -> list[Worker]:
+        return [self.workers[number] for number in self.measured_steps.worker.unique()]
+
+    @property
+    def work(self) -> pd.DataFrame:
+        """Sums over the measured steps of all workers, with a row for each kind of work."""
+        return self.get(WORK)
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.steps.step.notna().any())
+
+    @property
+    def step_ns(self) -> float:
+        return float(self.measured_steps.time_ns.mean())
+
+    def per_step(self, amount: Amount) -> Amount:
+        """A total over the measured steps of all workers, as the mean for one step of one."""
+        return amount / len(self.measured_steps)
+
+    def time_share(self, is_counted: pd.Series) -> float:
+        """The share of the time of ``work`` that these of its rows take."""
+        time = self.work.time_ns
+        return float(time[flags(is_counted)].sum() / max(time.sum(), 1))
+
+    @property
+    def scope(self) -> Json:
+        """What the figures are of. Every answer starts with this."""
+        steps = self.measured_steps
+        return {
+            "clock": "gpu" if self.on_gpu else "cpu",
+            "ranks": len(self.measured_workers),
+            "steps": int(self.steps.groupby("worker").size().max()) if self.has_steps else 0,
+            "measured_steps": int(steps.groupby("worker").size().max()) if self.has_steps else 0,
+            "step_kind": next(iter(steps.kind.dropna()), None),
+            "step_source": str(steps.source.iloc[0]),
+            "step_ns": self.step_ns,
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about the scope of any answer."""
+        return list(_scope_notes(self))
+
+
+def once_per_run(function: Callable[[Run], T]) -> Callable[[Run], T]:
+    """Keep a function's result for as long as its run lives."""
+    results: WeakKeyDictionary[Run, T] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembered(run: Run) -> T:
+        if run not in results:
+            results[run] = function(run)
+        return results[run]
+
+    return remembered
+
+
+def _scope_notes(run: Run) -> Iterator[str]:
+    facts = run.get(WORKER_FACTS)
+    if not run.on_gpu:
+        yield "There is no GPU work here, so these are CPU times."
+    if run.is_lone_table:
+        yield (
+            "A single table lacks copies, waits for data and hardware, so those count as idle or "
+            "are unknown. Pass the trace, or save it with `-o FOLDER/`."
+        )
+    if not run.has_steps and not run.whole_trace:
+        yield (
+            "No whole step was found, so all counts as one. Name the range of one step "
+            "with --step-range, or call pyprof.step() in the loop."
+        )
+    unmeasured = sorted({*facts.worker} - {worker.number for worker in run.measured_workers})
+    if run.has_steps and unmeasured:
+        ranks = ", ".join(str(run.workers[number].rank) for number in unmeasured[:8])
+        ranks += f" and {len(unmeasured) - 8} more" if unmeasured[8:] else ""
+        which = "whole step" if run.source.selection.is_whole_in_time else "selected step"
+        who = f"Ranks {ranks} have" if unmeasured[1:] else f"Rank {ranks} has"
+        yield f"{who} no {which}, so the figures are of the other ranks."
+    files = [worker.recordings for worker in run.workers]
+    if len({own[0].part for own in files}) > 1 and not facts.collectives.any():
+        yield (
+            "These traces are averaged as ranks of one run, though they never communicate. "
+            "To compare two runs, use `pyprof diff`."
+        )
+    if not run.is_lone_table and (most := max(map(len, files))) > 1:
+        yield f"{most} files have the same process id, and are read as one process that went on."
+    outside = 1 - facts.measured_ns.sum() / facts.work_ns.sum() if facts.work_ns.any() else 0
+    if outside >= 0.05:
+        is_evaluation = ~run.steps.measured & ~run.steps.warm_up
+        evaluation = "inference steps (such as validation), " if is_evaluation.any() else ""
+        yield (
+            f"{outside:.0%} of the work is left out: {evaluation}warm-up and whatever lies "
+            "outside the steps. --whole-trace includes it."
+        )

@@ -1,0 +1,111 @@
+"""The aggregates that most questions share: steps, and sums over work that is alike."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from pyprof.analysis.base.answer import place
+from pyprof.analysis.base.batch import WorkerBatch, listing, sums_by
+from pyprof.analysis.base.columns import derived, floats, integers
+from pyprof.analysis.base.worker_tables import GRAPH_REPLAY
+from pyprof.tables.arrays import Array
+
+# The columns that say where work comes from.
+ORIGIN = ("file", "line", "layer", "ranges")
+_DESCRIPTION = (
+    *ORIGIN,
+    *("phase", "layer_type", "op", "input_dtypes", "category", "is_matrix", "is_communication"),
+    *("kernel", "kernel_name", "block", "registers_per_thread", "shared_memory_bytes", "precision"),
+    *("tensor_core", "tensor_core_eligible", "tensor_core_reason"),
+)
+_COPY_DESCRIPTION = (*ORIGIN, "direction", "pageable")
+
+
+def _steps(batch: WorkerBatch) -> pd.DataFrame:
+    return batch.windows.rows
+
+
+def _worker_facts(batch: WorkerBatch) -> pd.DataFrame:
+    """For each worker with work: how much is selected and how much is measured, on how many GPUs."""
+    work = batch.work
+    time = work.time_ns * batch.is_selected(work)
+    sums = {
+        "work_ns": time,
+        "graph_replay_ns": time * (work.kernel == GRAPH_REPLAY),
+        "with_lines": work.file.notna().astype(np.int64),
+        "collectives": work.is_communication.astype(np.int64),
+    }
+    facts = pd.DataFrame(sums).groupby(work.worker).sum()
+    measured = batch.measured.groupby("worker")
+    of_measured = {"measured_ns": measured.time_ns.sum(), "devices": measured.device.nunique()}
+    return facts.join(pd.DataFrame(of_measured).reindex(facts.index, fill_value=0)).reset_index()
+
+
+def call_key(op_id: pd.Series, step: pd.Series) -> Array:
+    """Tells operator calls apart. One that a CUDA graph replays is a new call in every step."""
+    return integers(op_id) << 20 | integers(step) & 0xFFFFF
+
+
+def _work(batch: WorkerBatch) -> pd.DataFrame:
+    work = batch.measured
+    time = work.time_ns.to_numpy()
+    is_first_of_call = ~pd.Index(call_key(work.op_id, work.step)).duplicated()
+    amounts = {
+        "time_ns": time,
+        "longest_ns": time,
+        "launches": np.ones(len(work), np.int64),
+        "op_calls": (is_first_of_call | work.op_id.isna().to_numpy()).astype(np.int64),
+    }
+    for cost in ("flops", "bytes"):
+        amount = floats(work[cost])
+        amounts[cost], amounts[f"{cost}_known_ns"] = np.nan_to_num(amount), time * ~np.isnan(amount)
+    parts = [work[[*_DESCRIPTION]], batch.tables.forward_calls(work)]
+    return pd.concat([*parts, pd.DataFrame(amounts, work.index, copy=False)], axis=1)
+
+
+def _copies(batch: WorkerBatch) -> pd.DataFrame:
+    copies = batch.in_measured_steps(batch.copies)
+    return copies[[*_COPY_DESCRIPTION, "time_ns", "bytes"]].assign(copies=1)
+
+
+def _batch_waits(batch: WorkerBatch) -> pd.DataFrame:
+    waits = batch.tables.batch_waits
+    return waits[["params", "file", "line"]].assign(time_ns=waits.end_ns - waits.start_ns)
+
+
+STEPS = listing(_steps)
+WORKER_FACTS = listing(_worker_facts)
+WORK = sums_by((*_DESCRIPTION, "call_op", "call_shapes"), _work, maxima=("longest_ns",))
+COPIES = sums_by(_COPY_DESCRIPTION, _copies)
+LOADERS = sums_by(("params", "file", "line"), _batch_waits)
+
+
+def unnamed(by: str) -> str:
+    return f"(no {'op' if by == 'shape' else by})"
+
+
+def shapes_text(shapes: str | None) -> str:
+    listed = json.loads(shapes or "[]")
+    return " ".join("x".join(map(str, shape)) for shape in listed if shape)
+
+
+def _call_name(op: str | None, shapes: str | None = None) -> str | None:
+    return op and f"{op} {shapes_text(shapes)}".rstrip()
+
+
+_NAMED_FROM: dict[str, tuple[tuple[str, ...], Callable[..., str | None]]] = {
+    "op": (("call_op",), _call_name),
+    "shape": (("call_op", "call_shapes"), _call_name),
+    "line": (("file", "line"), place),
+    "range": (("ranges",), lambda path: path),
+}
+
+
+def names(work: pd.DataFrame, by: str) -> pd.Series:
+    """What each row is listed under. Backward work goes under its forward operator."""
+    columns, name = _NAMED_FROM.get(by, ((by,), lambda value: value))
+    return derived(work, columns, lambda *values: name(*values) or unnamed(by))

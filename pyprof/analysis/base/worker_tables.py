@@ -1,0 +1,202 @@
+"""The whole tables of a few workers, before any choice of steps, time or devices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyprof.analysis.base.columns import (
+    derived,
+    flags,
+    floats,
+    integers,
+    pair_key,
+    repeated_text,
+    stacked,
+)
+from pyprof.analysis.base.workers import Worker
+from pyprof.tables.arrays import Array, from_numpy, is_valid, to_numpy
+from pyprof.tables.frames import frame_of
+from pyprof.tables.nesting import nearest
+from pyprof.tables.schema import MATRIX_CATEGORIES
+
+GRAPH_REPLAY = "CUDA graph replay"
+
+_CONTEXT = [
+    *("tid", "start_ns", "step", "phase", "layer", "layer_type", "model", "op"),
+    *("op_id", "forward_op", "forward_op_id", "input_shapes", "input_dtypes", "params"),
+    *("file", "line", "stack", "ranges"),
+]
+_GPU_TIMES = ["device", "stream", "duration_ns", "launch_ns", "launch_duration_ns"]
+_KERNEL_TEXTS = ["kernel", "kernel_name", "block", "tensor_core_reason", "precision"]
+_KERNEL_FLAGS = ["tensor_core", "tensor_core_eligible"]
+_KERNEL_SIZES = ["registers_per_thread", "shared_memory_bytes"]
+_COST = ["category", "flops", "bytes"]
+
+
+class WorkerTables:
+    """Every frame here has ``worker``, the number of a Worker. Each is read when first used."""
+
+    def __init__(self, workers: Sequence[Worker], on_gpu: bool) -> None:
+        self.workers = workers
+        self.on_gpu = on_gpu
+
+    def chunks(self, name: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """These workers' rows. The rest of a shared part never comes into memory all at once."""
+        recordings = {r.part: r for worker in self.workers for r in worker.recordings}
+        for part, recording in recordings.items():
+            for chunk in part.chunks(name, ["rank", "pid", *columns]):
+                chunk = chunk.select(["rank", "pid", *columns])
+                yield chunk.filter(self._is_own(chunk)) if recording.shares_part else chunk
+
+    def _is_own(self, chunk: pa.Table) -> pa.Array:
+        rank, pid = (chunk[name].combine_chunks() for name in ("rank", "pid"))
+        keys = to_numpy(rank) << 32 | to_numpy(pid) & 0xFFFFFFFF
+        return from_numpy(is_valid(rank) & np.isin(keys, self._keys))
+
+    @cached_property
+    def _keys(self) -> pd.Index:
+        return pair_key(
+            *(pd.Series([getattr(w, n) for w in self.workers]) for n in ("rank", "pid"))
+        )
+
+    def read(self, name: str, columns: Sequence[str]) -> pd.DataFrame:
+        frame = frame_of(self.chunks(name, columns), name, ["rank", "pid", *columns])
+        position = self._keys.get_indexer(pair_key(frame.pop("rank"), frame.pop("pid")))
+        frame["worker"] = np.array([worker.number for worker in self.workers], np.int32)[position]
+        return frame if (position >= 0).all() else frame[position >= 0].reset_index(drop=True)
+
+    def rows_by_worker(self, frame: pd.DataFrame) -> dict[int, Array]:
+        """The positions of each worker's rows, in their order."""
+        numbers, worker = [worker.number for worker in self.workers], frame.worker.to_numpy()
+        order = np.argsort(worker, kind="stable")
+        cuts = np.searchsorted(worker[order], numbers[1:])
+        return dict(zip(numbers, np.split(order, cuts), strict=True))
+
+    @cached_property
+    def work(self) -> pd.DataFrame:
+        """Kernels and graph replays; or else operators, whose ``time_ns`` is their self time."""
+        work = self._gpu_work() if self.on_gpu else self._operators_as_work()
+        work["is_matrix"] = work.category.isin(MATRIX_CATEGORIES)
+        work["is_communication"] = work.category == "communication"
+        return with_models_told_apart(work)
+
+    def _gpu_work(self) -> pd.DataFrame:
+        of_kernels = [*_KERNEL_TEXTS, *_KERNEL_FLAGS, *_KERNEL_SIZES, *_COST, "cost_op_id"]
+        kernels = self.read("kernels", [*_CONTEXT, *_GPU_TIMES, *of_kernels])
+        replays = self.read("graph_replays", [*_CONTEXT, *_GPU_TIMES])
+        replays["kernel"] = repeated_text(GRAPH_REPLAY, len(replays))
+        replays["category"] = repeated_text("graph", len(replays))
+        return _with_ends(stacked([kernels, replays]))
+
+    def _operators_as_work(self) -> pd.DataFrame:
+        """They get the columns of kernels too, as nulls, so that one analysis serves both."""
+        ops = self.read("ops", [*_CONTEXT, *_COST, "end_ns", "cpu_self_ns", "parent_id"])
+        for name in (*_KERNEL_TEXTS, *_KERNEL_SIZES):
+            ops[name] = repeated_text(None, len(ops))
+        for name in _KERNEL_FLAGS:
+            ops[name] = pd.Series(pd.NA, ops.index, "boolean")
+        return ops.assign(
+            device=pd.Series(pd.NA, ops.index, "Int8"),
+            launch_ns=ops.start_ns,
+            start_ns=integers(ops.start_ns),
+            end_ns=integers(ops.end_ns),
+            time_ns=integers(ops.cpu_self_ns),
+            cost_op_id=ops.op_id.where(ops.flops.notna() | ops["bytes"].notna()),
+        )
+
+    @cached_property
+    def copies(self) -> pd.DataFrame:
+        columns = [*_CONTEXT, *_GPU_TIMES, "direction", "pageable", "bytes"]
+        return _with_ends(self.read("copies", columns))
+
+    @cached_property
+    def memsets(self) -> pd.DataFrame:
+        columns = ["step", "device", "start_ns", "duration_ns", "launch_ns"]
+        return _with_ends(self.read("memsets", columns))
+
+    @cached_property
+    def syncs(self) -> pd.DataFrame:
+        columns = ["start_ns", "end_ns", "kind", "op", "phase", "file", "line", "ranges"]
+        return self.read("syncs", columns)
+
+    @cached_property
+    def ranges(self) -> pd.DataFrame:
+        columns = ["tid", "start_ns", "end_ns", "kind", "name", "params", "step", "file", "line"]
+        return self.read("ranges", columns)
+
+    @cached_property
+    def batch_waits(self) -> pd.DataFrame:
+        """Waits for a loader, but not those of a thread that only prefetches."""
+        waits = self.ranges[self.ranges.kind == "data"]
+        if waits.empty:
+            return waits
+        computes = flags(self.work.phase != "data") & self.work.tid.notna().to_numpy()
+        threads = pair_key(self.work.worker, self.work.tid)[computes].unique()
+        return waits[pair_key(waits.worker, waits.tid).isin(threads)].reset_index(drop=True)
+
+    @cached_property
+    def listed_steps(self) -> pd.DataFrame:
+        """The steps on the CPU's clock, in order for each worker."""
+        if self.workers[0].recordings[0].source is not None:
+            return self.read("steps", ["step", "start_ns", "end_ns", "kind", "source"])
+        launches = self.work.groupby(["worker", "step"]).launch_ns
+        spans = launches.agg(start_ns="min", end_ns="max").dropna().reset_index()
+        # The time between two steps' launches belongs to the later one, as it does in a whole trace.
+        spans["end_ns"] += 1
+        previous = spans.groupby("worker")[["step", "end_ns"]].shift()
+        follows_on = flags(previous.step + 1 == spans.step)
+        spans["start_ns"] = previous.end_ns.where(follows_on, spans.start_ns)
+        return spans.assign(kind=None, source="the table's step column")
+
+    def forward_calls(self, work: pd.DataFrame) -> pd.DataFrame:
+        """For each row, the operator and shapes under which its forward and backward work meet."""
+        ops = self._forward_call_of_ops
+        if ops.empty:  # a lone kernels table
+            call_op = derived(work, ("forward_op", "op"), lambda forward, op: forward or op)
+            return pd.DataFrame({"call_op": call_op, "call_shapes": work.input_shapes})
+        row = ops.index.get_indexer(pd.Index(integers(work.forward_op_id.fillna(work.op_id))))
+        return pd.DataFrame(
+            {name: ops[name].array.take(row, allow_fill=True) for name in ops}, work.index
+        )
+
+    @cached_property
+    def _forward_call_of_ops(self) -> pd.DataFrame:
+        """ATen launches `convolution` through `cudnn_convolution`, but the node is the outer one's."""
+        columns = ["op_id", "parent_id", "forward_op_id", "op", "category", "input_shapes"]
+        ops = self.read("ops", columns)
+        ids = pd.Index(integers(ops.op_id))
+        made_node = np.zeros(len(ops) + 1, bool)
+        made_node[ids.get_indexer(pd.Index(integers(ops.forward_op_id.drop_duplicates())))] = True
+        # A checkpoint or a compiled region makes one node for much unlike work, and has no category.
+        parent = ids.get_indexer(pd.Index(integers(ops.parent_id)))
+        outer = nearest(made_node[:-1] & ops.category.notna().to_numpy(), parent)[:-1]
+        row = np.where(outer >= 0, outer, np.arange(len(ops)))
+        calls = {"call_op": ops.op.array[row], "call_shapes": ops.input_shapes.array[row]}
+        return pd.DataFrame(calls, ids)
+
+
+def _with_ends(frame: pd.DataFrame) -> pd.DataFrame:
+    start, time = integers(frame.start_ns), integers(frame.pop("duration_ns"))
+    frame["start_ns"], frame["time_ns"], frame["end_ns"] = start, time, start + time
+    return frame
+
+
+def with_models_told_apart(work: pd.DataFrame) -> pd.DataFrame:
+    """A second model of one class shows as `Net#2`, so that the two are never added up."""
+    later = np.flatnonzero(floats(work.model) > 0)
+    if not len(later):
+        return work
+    pairs = work[["layer", "model"]].iloc[later]
+    group, distinct = pd.MultiIndex.from_frame(pairs).factorize()
+    names = [
+        f"{(p := layer.partition('.'))[0]}#{model + 1}{p[1]}{p[2]}" for layer, model in distinct
+    ]
+    categories = work.layer.cat.categories.union(pd.Index(names).unique())
+    codes = work.layer.cat.set_categories(categories).cat.codes.to_numpy().astype(np.int32)
+    codes[later] = categories.get_indexer(pd.Index(names))[group]
+    return work.assign(layer=pd.Categorical.from_codes(codes, categories))

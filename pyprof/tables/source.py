@@ -1,0 +1,87 @@
+"""The tables of one run: its parts, read one after the other, with a selection applied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from pyprof.tables.arrays import from_numpy, is_valid, to_numpy
+from pyprof.tables.selection import EVERYTHING, SELECTED_BY, Selection
+
+
+class PartTables(Protocol):
+    """The tables of one trace file, as the parser numbered them."""
+
+    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """A table's rows in order, with at least the columns asked for."""
+
+    def row_count(self, name: str) -> int: ...
+
+
+@dataclass(frozen=True)
+class MemoryPart:
+    named_chunks: list[tuple[str, pa.Table]]
+
+    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return (chunk for table, chunk in self.named_chunks if table == name)
+
+    def row_count(self, name: str) -> int:
+        return sum(map(len, self.chunks(name)))
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """What to add to a part's own numbers, so that they hold among all the parts of a run."""
+
+    op_id: int = 0
+    rank: int = 0
+    step: int = 0
+    time_ns: int = 0
+
+    def apply(self, chunk: pa.Table) -> pa.Table:
+        by_column = {
+            **dict.fromkeys(("op_id", "parent_id", "forward_op_id", "cost_op_id"), self.op_id),
+            **dict.fromkeys(("start_ns", "end_ns", "launch_ns"), self.time_ns),
+            "clock_offset_ns": -self.time_ns,
+            "rank": self.rank,
+            "step": self.step,
+        }
+        for position, name in enumerate(chunk.column_names):
+            if shift := by_column.get(name):
+                column = chunk[name].combine_chunks()
+                values = from_numpy(to_numpy(column) + np.int64(shift), is_valid(column))
+                chunk = chunk.set_column(position, name, values)
+        return chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """``origin_ns`` is the moment from which a selection's seconds count."""
+
+    tables: PartTables
+    shifts: Shifts = Shifts()
+    origin_ns: int = 0
+
+    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return map(self.shifts.apply, self.tables.chunks(name, columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """``scheduler`` is the address of a Dask cluster whose workers can read the parts."""
+
+    parts: Sequence[Part]
+    selection: Selection = EVERYTHING
+    scheduler: str | None = None
+
+    def chunks(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """A table's selected rows in order, with at least the columns asked for."""
+        if columns is not None and self.selection != EVERYTHING:
+            columns = [*columns, *SELECTED_BY]
+        for part in self.parts:
+            for chunk in part.chunks(name, columns):
+                yield self.selection.apply(name, chunk, part.origin_ns)
