@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyprof.errors import InputError
-from pyprof.parsers.opening.formats import looks_like_trace
+from pyprof.parsers.opening.formats import has_trace_name, looks_like_trace
 from pyprof.tables.dataset import is_dataset
 
-_TRACE_NAME = re.compile(r".*\.(sqlite|nsys-rep|qdrep|nvvp|trace\.json)(\.(gz|bz2|xz|zst))?")
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])rank[-_. ]?([0-9]{1,6})(?![0-9])")
 
 
@@ -38,9 +37,7 @@ def _members(folder: Path) -> list[Path]:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
     # `pyprof run` leaves the tables beside the traces that they came from.
     saved = [path for path in entries if path.name == "tables" and is_dataset(path)]
-    traces = [
-        p for p in entries if p.is_file() and (_TRACE_NAME.fullmatch(p.name) or looks_like_trace(p))
-    ]
+    traces = [p for p in entries if p.is_file() and (has_trace_name(p) or looks_like_trace(p))]
     if not saved and not traces:
         inner = sorted(path for path in entries if path.is_dir())
         example = f" Name one, such as {inner[-1]}." if inner else ""

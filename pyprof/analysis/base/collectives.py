@@ -127,7 +127,7 @@ def find_straggler(run: Run) -> Straggler | None:
     rows = communication_by_worker(run)
     if rows.waited_for_ns.isna().all():
         return None
-    worker = rows.index[rows.waited_for_ns.argmax()]
+    worker = rows.index[int(rows.waited_for_ns.argmax())]
     waited = rows.waited_for_ns[worker]
     if waited < max(
         _STRAGGLER_STEP_SHARE * run.step_ns, _STRAGGLER_WAIT_SHARE * rows.waited_for_ns.sum()

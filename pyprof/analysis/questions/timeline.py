@@ -31,7 +31,7 @@ class Timeline:
     left_out: str | None
 
 
-def clock_shifts(run: Run) -> Array:
+def _clock_shifts(run: Run) -> Array:
     """For each worker, what to add to its times so that all line up."""
     offsets = np.array([worker.clock_offset_ns for worker in run.workers])
     shifts: Array = offsets - offsets.min()
@@ -43,7 +43,7 @@ def shifts_from_start(run: Run) -> Array:
     if not run.workers:
         raise run.nothing_to_analyse()
     starts = [worker.recordings[0].start_ns for worker in run.workers]
-    shifts = clock_shifts(run)
+    shifts = _clock_shifts(run)
     if run.is_lone_table:
         table = "kernels" if run.on_gpu else "ops"
         times = run.read(table, ["start_ns", "launch_ns"] if run.on_gpu else ["start_ns"])
@@ -54,7 +54,7 @@ def shifts_from_start(run: Run) -> Array:
 def timeline(run: Run, most_events: int) -> Timeline:
     """The first measured steps of the first workers, as far as ``most_events`` allows."""
     workers = run.measured_workers[:_MOST_WORKERS]
-    shifts, parts, was_cut = clock_shifts(run), [], False
+    shifts, parts, was_cut = _clock_shifts(run), [], False
     is_shown = run.measured_steps.worker.isin([worker.number for worker in workers])
     steps = run.measured_steps[is_shown].groupby("worker").head(_MOST_STEPS)
     for worker in workers:
