@@ -9,6 +9,9 @@ import os
 import runpy
 import sys
 
+# Importing torch starts capture, which must not find one of its own modules half imported.
+import torch  # noqa: F401
+
 from pyprof.live.child.failures import without_our_frames
 from pyprof.nvtx_patch.patching.torch_internals import DYNAMO_PACKAGE
 
