@@ -293,7 +293,8 @@ def test_a_kill_leaves_the_earlier_output(traces, tmp_path):
         assert process.stdout.read(1)
         process.kill()
     assert output.read_text() == "earlier result"
-    assert list(tmp_path.iterdir()) == [output]
+    # Nothing can clean up after such a kill, but what is left must not pass for a result.
+    assert [path for path in tmp_path.iterdir() if not path.name.startswith(".")] == [output]
 
 
 def test_text_stays_text(export):

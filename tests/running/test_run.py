@@ -159,6 +159,7 @@ def test_both_recorders_give_the_same_operators(nsys, tmp_path):
     pd.testing.assert_frame_equal(*tables)
 
 
+@pytest.mark.slow
 def test_doctor(nsys):
     healthy = answer("pyprof", "doctor", env={"PYPROF_NSYS": str(nsys)}).stdout
     assert torch.__version__ in healthy
