@@ -19,6 +19,7 @@ from pyprof.parsers.passes.launches import attach_launches
 from pyprof.parsers.passes.memory_marks import move_memory_marks
 from pyprof.parsers.passes.processes import TraceOverview, find_processes
 from pyprof.parsers.passes.step_search import find_steps
+from pyprof.parsers.passes.users_code import claim_as_users_code
 from pyprof.parsers.passes.windows import keep_to_windows
 from pyprof.parsers.raw.events import WorkKind
 from pyprof.parsers.raw.labels import LabelKind
@@ -38,6 +39,8 @@ class Options:
     tables: Collection[str] = tuple(schema.TABLES)
     step_range: str | None = None
     kernel_rules: tuple[Path, ...] = ()
+    # Files under these paths are the user's own, also where they are installed packages.
+    my_code: tuple[str, ...] = ()
     # The rank of the file's first worker, if the trace does not tell: by its name, or its turn.
     named_rank: int | None = None
     first_rank: int = 0
@@ -49,6 +52,7 @@ class Options:
 def correlate(raw: RawTrace, options: Options, progress: Progress) -> Iterator[Chunk]:
     """The wanted tables, in chunks. Each table's chunks come in its own order."""
     rules = cost.KernelRules.load(options.kernel_rules)
+    claim_as_users_code(raw, options.my_code)
     attach_launches(raw)
     move_memory_marks(raw)
     keep_to_windows(raw)

@@ -9,27 +9,7 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from pyprof.parsers.attribution.state import CrossPieceState
-from pyprof.parsers.raw.details import (
-    CopyDetail,
-    KernelDetail,
-    MemoryDetail,
-    SyncDetail,
-    waiting_call,
-)
-from pyprof.parsers.raw.devices import Device, device_from
-from pyprof.parsers.raw.events import (
-    ON_GPU,
-    OPEN,
-    CudaCalls,
-    LaunchedWork,
-    Ranges,
-    ThreadSpans,
-    Work,
-    WorkKind,
-    integer_or_none,
-)
-from pyprof.parsers.raw.threads import TID_MASK, process_of, thread_key, tid_of
-from pyprof.parsers.raw.trace import Progress, RawTrace
+from pyprof.parsers.raw.trace import RawTrace
 from pyprof.tables import schema
 
 

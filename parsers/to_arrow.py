@@ -205,7 +205,7 @@ class ArrowBuilder:
         }
 
     def _location(self, location: Array) -> Columns:
-        names = "layer layer_type model file line stack"
+        names = "layer layer_type model file line inner_file inner_line stack"
         return _look_up(names, lambda one: self._state.locations[one].columns, location)
 
     def _context(self, rows: Attributed) -> Columns:

@@ -123,6 +123,7 @@ def load(
     ranks: int | Iterable[int] | None = None,
     step_range: str | None = None,
     kernel_rules: Iterable[_Path] = (),
+    my_code: _Path | Iterable[_Path] = (),
     scheduler: str | None = None,
 ) -> Trace:
     """Read traces, folders of them, globs or saved tables.
@@ -130,21 +131,25 @@ def load(
     ``steps``, ``devices`` and ``ranks`` keep those alone, and ``time`` the seconds between two
     limits, counted from the first event. ``step_range`` names a range of your own that stands for
     one step; ``*`` matches any text. ``kernel_rules`` are files of Tensor Core rules that go before
-    the built-in ones. ``scheduler`` is the address of a Dask cluster to parse and summarize on.
+    the built-in ones. ``my_code`` names installed packages, or their folders, whose lines count as
+    your own. ``scheduler`` is the address of a Dask cluster to parse and summarize on.
 
     Raises :class:`pyprof.PyprofError` if any input cannot be read.
     """
-    paths = [path] if isinstance(path, str | os.PathLike) else path
     if time is not None and not (isinstance(time, tuple | list) and len(time) == 2):
         raise UsageError(f"Cannot select by time={time!r}.", "Give two limits, as in (2, 3.5).")
     selection = Selection(_kept(steps), time, _kept(devices), _kept(ranks))
     rules = tuple(map(Path, kernel_rules))
-    options = Options(step_range=step_range, kernel_rules=rules)
-    inputs = Inputs([os.fspath(one) for one in paths], options, scheduler, selection)
+    options = Options(step_range=step_range, kernel_rules=rules, my_code=_as_texts(my_code))
+    inputs = Inputs(_as_texts(path), options, scheduler, selection)
     source = inputs.open()
     if inputs.failures:
         raise combined(inputs.failures)
     return Trace(source)
+
+
+def _as_texts(paths: _Path | Iterable[_Path]) -> tuple[str, ...]:
+    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def _kept(numbers: int | Iterable[int] | None) -> tuple[int, ...] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,28 @@ def real_folder_of(file: str) -> str:
 
 def innermost_user_frame(frames: Sequence[Frame]) -> Frame | None:
     return next((frame for frame in reversed(frames) if not frame.library), None)
+
+
+def innermost_outside_python(frames: Sequence[Frame]) -> Frame | None:
+    """A stack holds no frame of torch's. This also passes over the standard library's."""
+    return next((f for f in reversed(frames) if not (f.library and _is_pythons_own(f.file))), None)
+
+
+def _is_pythons_own(file: str) -> bool:
+    # torch.profiler cuts sys.path from file names.
+    top_level = file.partition("/")[0].removesuffix(".py")
+    is_standard = "-packages" not in file and is_library_path(file)
+    return is_standard or top_level in sys.stdlib_module_names
+
+
+def is_under(file: str, paths: Iterable[str]) -> bool:
+    """Whether a file is one of these, or lies in one. A relative path matches at any depth."""
+    whole = "/" + file.replace("\\", "/").lstrip("/") + "/"
+    for path in paths:
+        wanted = "/" + path.replace("\\", "/").removeprefix("./").strip("/") + "/"
+        if whole.startswith(wanted) if os.path.isabs(path) else wanted in whole:
+            return True
+    return False
 
 
 def stack_text(frames: Iterable[Frame]) -> str | None:

@@ -17,7 +17,8 @@ def with_cost_shares(
     """The kernels, each with its part of its operator's flops and bytes. The parts add up exactly.
 
     A matrix operator's cost goes to the kernels that multiply, or failing those to its longest.
-    Any other's goes to all its kernels. Kernels that share, share by duration.
+    Any other's goes to all its kernels. Kernels that share, share by duration, unless the
+    operator is a known number of equal products and has just that many kernels that multiply.
     """
     # An operator that was captured in a graph costs anew at every replay.
     work = kernels.work
@@ -27,6 +28,10 @@ def with_cost_shares(
     duration = work.end - work.start
     groups = int(group.max(initial=NONE)) + 1
     weight = np.maximum(duration, 1) * (multiplies | ~owner.is_matrix)
+    is_one_product = multiplies & (
+        np.bincount(group, multiplies, groups)[group] == owner.equal_products
+    )
+    weight[is_one_product] = 1
     # Each group's leader is its heaviest kernel; it takes what rounding leaves.
     score = weight.astype(float) + duration / (float(duration.max(initial=0)) + 1)
     best = np.zeros(groups)

@@ -34,6 +34,7 @@ class CallCost:
     flops: int = NONE
     bytes: int = NONE
     only_if_launched: bool = False
+    equal_products: int = 1
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class CostColumns(Rows):
     is_matrix: Bools
     python_level: Bools
     only_if_launched: Bools
+    equal_products: Int64s
     # One bit for each category, which the matrix categories share.
     category_bit: Int64s
 
@@ -75,7 +77,11 @@ class CallCosts:
         if found is None:
             return self._costs(CallCost(category, python_level))
         flops, size = (NONE if amount is None else amount for amount in (found.flops, found.bytes))
-        return self._costs(CallCost(category, python_level, flops, size, found.only_if_launched))
+        return self._costs(
+            CallCost(
+                category, python_level, flops, size, found.only_if_launched, found.equal_products
+            )
+        )
 
     def columns(self, call_cost: Array) -> CostColumns:
         codes, distinct = combinations(call_cost)
@@ -86,6 +92,7 @@ class CallCosts:
             is_matrix=np.array([c.category in MATRIX_CATEGORIES for c in costs]),
             python_level=np.array([c.python_level for c in costs]),
             only_if_launched=np.array([c.only_if_launched for c in costs]),
+            equal_products=np.array([c.equal_products for c in costs], np.int64),
             category_bit=np.array([self._category_bit(c.category) for c in costs], np.int64),
         ).take(codes)
 

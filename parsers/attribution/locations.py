@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from pyprof.frames import Frame, innermost_user_frame, stack_text
+from pyprof.frames import Frame, innermost_outside_python, innermost_user_frame, stack_text
 from pyprof.parsers.raw.events import integer_or_none
 from pyprof.parsers.raw.labels import Label, LabelKind, per_label
 from pyprof.tables.rows import NONE, Array, Interner, map_distinct
@@ -24,13 +24,11 @@ class Location:
     frames: tuple[Frame, ...] = ()
 
     @cached_property
-    def columns(
-        self,
-    ) -> tuple[str | None, str | None, int | None, str | None, int | None, str | None]:
-        """layer, layer_type, model, file, line and stack."""
-        own = innermost_user_frame(self.frames)
-        file, line = (own.file, own.line or None) if own else (None, None)
-        return self.layer, self.layer_type, self.model, file, line, stack_text(self.frames)
+    def columns(self) -> tuple[str | int | None, ...]:
+        """layer, layer_type, model, file, line, inner_file, inner_line and stack."""
+        found = innermost_user_frame(self.frames), innermost_outside_python(self.frames)
+        own, inner = ((f.file, f.line or None) if f else (None, None) for f in found)
+        return self.layer, self.layer_type, self.model, *own, *inner, stack_text(self.frames)
 
 
 NOWHERE = Location()

@@ -72,7 +72,9 @@ def pair(nodes: Nodes, readings: CounterReadings) -> Array:
         if expiry < earliest:
             continue
         seq = readings.seq[run]
-        low, high = np.searchsorted(sorted_seq, [seq[0], seq[-1] + _UNSEEN_NODES_AT_PYTHON_LEVEL])
+        low, high = np.searchsorted(
+            sorted_seq, [seq[0], min(int(seq[-1]) + _UNSEEN_NODES_AT_PYTHON_LEVEL, 2**63 - 1)]
+        )
         rows = by_seq[low:high]
         rows = rows[(nodes.start[rows] >= reading_start[run[0]]) & (nodes.start[rows] <= expiry)]
         rows = rows[process_of(nodes.thread[rows]) == process_of(readings.thread[run[0]])]

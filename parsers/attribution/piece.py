@@ -8,7 +8,7 @@ import numpy as np
 
 from pyprof import cost
 from pyprof.parsers.attribution.context import build_context
-from pyprof.parsers.attribution.operator_tree import BACKWARD, OperatorTree
+from pyprof.parsers.attribution.operator_tree import BACKWARD, RECOMPUTE, OperatorTree
 from pyprof.parsers.attribution.results import (
     RANGE_KINDS,
     AttributedWork,
@@ -76,6 +76,9 @@ class AttributedPiece:
         ops = np.flatnonzero(tree.is_op)
         self_time = tree.end - tree.start
         np.subtract.at(self_time, parent[ops], self_time[ops])
+        # A checkpoint is recomputed inside whichever node first needs it, and is not that node's time.
+        is_recomputed_here = (tree.phase == RECOMPUTE) & (tree.phase[parent] == BACKWARD)
+        self_time -= self._time_between(np.flatnonzero(is_recomputed_here), parent)
         gpu_self = self._per_op((work.kind == WorkKind.KERNEL) * (work.end - work.start))
         rows = np.flatnonzero(tree.is_op & context.is_own)
         rows = rows[np.argsort(context.op_id[rows], kind="stable")]
@@ -92,10 +95,20 @@ class AttributedPiece:
             seq=tree.seq[rows],
             cpu_self_ns=np.maximum(self_time[rows], 0),
             gpu_self_ns=gpu_self[rows],
-            gpu_time_ns=sum_upwards(gpu_self, parent)[rows],
+            gpu_time_ns=sum_upwards(gpu_self, np.where(is_recomputed_here, NONE, parent))[rows],
             flops=costs.flops,
             bytes=costs.bytes,
         )
+
+    def _time_between(self, rows: Array, parent: Array) -> Array:
+        """For each parent, the time from the first of these rows to the last that is in no operator."""
+        tree = self._tree
+        first, last, in_operators = tree.end.copy(), tree.start.copy(), np.zeros_like(tree.start)
+        np.minimum.at(first, parent[rows], tree.start[rows])
+        np.maximum.at(last, parent[rows], tree.end[rows])
+        np.add.at(in_operators, parent[rows], ((tree.end - tree.start) * tree.is_op)[rows])
+        between: Array = np.maximum(last - first - in_operators, 0)
+        return between
 
     def ranges(self) -> ListedRanges:
         tree, ranges = self._tree, self._piece.ranges

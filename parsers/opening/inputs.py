@@ -47,12 +47,12 @@ class Inputs:
                 "Pass the traces, or data sets saved with `pyprof-parse -o FOLDER/`.",
             )
         if len(self._traces) < len(self.paths) and (
-            self.options.step_range or self.options.kernel_rules
+            self.options.step_range or self.options.kernel_rules or self.options.my_code
         ):
             raise UsageError(
-                "Saved tables have their steps and Tensor Core verdicts already.",
-                "For --step-range and --kernel-rules, name the trace file itself. `pyprof run` leaves "
-                "it beside its tables.",
+                "Saved tables have their steps, lines and Tensor Core verdicts already.",
+                "For --step-range, --my-code and --kernel-rules, name the trace file itself. "
+                "`pyprof run` leaves it beside its tables.",
             )
 
     def _options_for(self, path: Path, tables: Collection[str]) -> Options:

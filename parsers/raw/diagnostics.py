@@ -35,6 +35,7 @@ MESSAGES = {
     "hook_unavailable": "The PyTorch that was recorded lacks a private name that this hook of "
     "pyprof's needs, so the trace is without what the hook marks. All else was recorded. "
     "Upgrade pyprof, or run `pyprof doctor` in that environment to see what is affected.",
+    "my_code_not_found": "No stack has a file under this path, which was given as your own code:",
     "recorder_warning": "The recorder reported lost or incomplete events.",
 }
 

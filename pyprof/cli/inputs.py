@@ -28,6 +28,12 @@ def _text(metavar: str, help: str) -> object:
     return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
+MyCode = Annotated[
+    list[str] | None,
+    _text("PATH", "An installed package, by name or folder, whose lines are yours."),
+]
+
+
 class Reading:
     """How to read traces. A command that takes one gets these parameters as its options."""
 
@@ -45,6 +51,7 @@ class Reading:
         kernel_rules: Annotated[
             list[Path] | None, _text("FILE", "Tensor Core rules that go before the built-in ones.")
         ] = None,
+        my_code: MyCode = None,
         scheduler: Annotated[
             str | None, _text("ADDRESS", "Work on the Dask cluster with this scheduler.")
         ] = None,
@@ -59,7 +66,9 @@ class Reading:
             _numbers(ranks, "--ranks"),
         )
         rules = tuple(kernel_rules or ())
-        self._options = Options(step_range=step_range, kernel_rules=rules)
+        self._options = Options(
+            step_range=step_range, kernel_rules=rules, my_code=tuple(my_code or ())
+        )
         self._scheduler = scheduler
         self._opened: list[Inputs] = []
 

@@ -14,12 +14,14 @@ class Cost:
     """Algorithmic cost; None where unknown.
 
     ``only_if_launched`` marks a call that may have been a view or a no-op. Its cost counts only if
-    it launched GPU work.
+    it launched GPU work. ``equal_products`` is the number of matrix products of one size that make
+    up the FLOPs, where that is known.
     """
 
     flops: int | None
     bytes: int | None
     only_if_launched: bool = False
+    equal_products: int = field(default=1, compare=False)
 
     def __add__(self, other: Cost) -> Cost:
         return Cost(

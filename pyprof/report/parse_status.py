@@ -9,7 +9,13 @@ from pyprof.report import units
 from pyprof.report.grid import paragraph
 
 _OWNERS = {"op": "operators", "layer": "layers", "ranges": "your ranges"}
-_UNCOUNTED_NOTES = ("no_gpu_work", "recorder_warning", "lines_of_definitions", "hook_unavailable")
+_UNCOUNTED_NOTES = (
+    "no_gpu_work",
+    "recorder_warning",
+    "lines_of_definitions",
+    "hook_unavailable",
+    "my_code_not_found",
+)
 
 
 def parse_status(coverage: Coverage) -> str:

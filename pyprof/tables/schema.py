@@ -71,6 +71,10 @@ _STEP = Column("step", "int", "Training or inference step, from 0; null outside 
 _LINE = (
     Column("file", "text", "The user's own innermost source file"),
     Column("line", "int", "The line in `file`"),
+    Column(
+        "inner_file", "text", "The innermost source file outside torch, which may be a library's"
+    ),
+    Column("inner_line", "int", "The line in `inner_file`"),
 )
 _CONTEXT = (
     _STEP,
@@ -99,7 +103,7 @@ KERNELS = Table(
     "kernels",
     "One row per kernel that ran, ordered by start. A backward kernel has the layer, line and "
     "stack of its forward operator, and the step and ranges around the `backward()` call. An "
-    "operator's cost is shared among its main kernels by duration, so sums are right.",
+    "operator's cost is shared among its main kernels so that sums are right.",
     (
         *_ON_GPU,
         Column("kernel", "text", "A short readable name"),
@@ -128,8 +132,11 @@ OPS = Table(
         *_THREAD,
         Column("parent_id", "int", "The enclosing operator's `op_id`"),
         *_CPU_SPAN,
-        _time("cpu_self_ns", "CPU time outside nested operators"),
-        _time("gpu_time_ns", "Time of the kernels launched by it and by nested operators"),
+        _time("cpu_self_ns", "CPU time outside nested operators and recomputation"),
+        _time(
+            "gpu_time_ns",
+            "Time of the kernels launched by it and by nested operators, but not by recomputation",
+        ),
         _time("gpu_self_ns", "Time of the kernels launched by it alone"),
         Column("category", "text", "What the operator does: gemm, convolution, view and so on"),
         Column("sequence_nr", "int", "Autograd's sequence number on this thread"),

@@ -113,11 +113,6 @@ def assert_each_matmul_matches_its_grid(kernels, products, ranks=1):
         if category == "gemm":
             expected[rank, flops].append((*labels, flops))
     matmuls = kernels[kernels.kernel_name.str.match(SIMULATED_MATMUL)].sort_values("correlation_id")
-    # A node's two products share its FLOPs by duration. Theirs is the same here, except where
-    # torch.profiler's clock has bent one of them, and then only their mean can be exact.
-    node = matmuls.groupby(["rank", "cost_op_id"], dropna=False)
-    is_even = node.duration_ns.transform("nunique") == 1
-    matmuls["flops"] = matmuls.flops.astype(float).where(is_even, node.flops.transform("mean"))
     for rank, grid, *labelled in matmuls[["rank", "grid", *LABELS, "flops"]].values:
         found[rank, 2 * math.prod(json.loads(grid))].append(tuple(labelled))
     assert found == expected

@@ -72,3 +72,12 @@ def test_a_users_rule_goes_first(export, tmp_path):
     rules = tmp_path / "rules.toml"
     rules.write_text("[[rule]]\nname = 'mine'\ntensor_core = 'yes'\npatterns = ['^brand_new']\n")
     assert values(export.load(kernel_rules=[rules]).kernels.tensor_core) == [True]
+
+
+def test_each_of_a_nodes_two_products_has_its_own_flops_however_long_it_takes(export):
+    export.marker(10, 20, "op", "linear", seq=0, args=(X, W))
+    export.marker(100, 200, "node", "MmBackward0", seq=0)
+    export.launch(110, GEMM, duration=30)
+    export.launch(120, GEMM, duration=70)
+    export.launch(130, POINTWISE, duration=500)
+    assert values(export.load().kernels.flops) == [FLOPS, FLOPS, 0]

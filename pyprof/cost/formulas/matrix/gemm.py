@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyprof.cost.arguments import Arguments, as_integers
 from pyprof.cost.registry import Cost, backward, declare, formula
@@ -98,7 +98,10 @@ def product(args: Arguments) -> Cost:
 @backward(f"linear tensordot {_PLAIN} {_WITH_ADDEND}", _PRODUCT_NODES, auxiliary="Add")
 @backward("outer ger", "Mul")
 def product_backward(args: Arguments) -> Cost:
-    return _product(args).backward()
+    product = _product(args)
+    return replace(
+        product.backward(), equal_products=product.left.needs_grad + product.right.needs_grad
+    )
 
 
 @formula("gemm", "_int_mm", "input mat2")
