@@ -149,7 +149,8 @@ def load(
 
 
 def _as_texts(paths: _Path | Iterable[_Path]) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return tuple(os.fspath(path) for path in listed)
 
 
 def _kept(numbers: int | Iterable[int] | None) -> tuple[int, ...] | None:

@@ -30,7 +30,8 @@ def _text(value: object) -> str:
 
 
 def short_path(place: object) -> str:
-    return _text(place).removeprefix(os.getcwd() + os.sep)
+    """From the working folder on, or for a library from its package's name on."""
+    return _text(place).rpartition("-packages" + os.sep)[2].removeprefix(os.getcwd() + os.sep)
 
 
 def _with_class(layer: str, layer_type: str | None) -> str:

@@ -100,11 +100,13 @@ class Rows:
         )
 
 
-@cache
-def _field_types(rows: type[Rows]) -> dict[str, type]:
+def _declared_types(rows: type[Rows]) -> dict[str, type]:
     """For each field, its column's NumPy type or its class of Rows."""
     hints = get_type_hints(rows, include_extras=True)
     return {f.name: (get_args(hints[f.name]) or [hints[f.name]])[-1] for f in fields(rows)}
+
+
+_field_types: Callable[[type[Rows]], dict[str, type]] = cache(_declared_types)
 
 
 def padded(column: Array, missing: int = NONE) -> Array:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pyprof.analysis.base.busy_time import BusyTime, busy_time
 from pyprof.analysis.base.columns import flags, integers, pair_key, stacked, summed
-from pyprof.analysis.base.range_names import (
+from pyprof.analysis.base.origins import (
     StepCounters,
     find_step_counters,
     without_step_counters,

@@ -12,8 +12,8 @@ from pyprof.analysis.base.answer import place
 from pyprof.analysis.base.batch import WorkerBatch, sums_by
 from pyprof.analysis.base.busy_time import Events, events_by_worker
 from pyprof.analysis.base.columns import derived, flags, integers, repeated_text, stacked, summed
-from pyprof.analysis.base.range_names import without_step_counters
-from pyprof.frames import stack_frames
+from pyprof.analysis.base.origins import without_step_counters
+from pyprof.frames import is_library_path, stack_frames
 from pyprof.tables.arrays import Array
 from pyprof.tables.intervals import Intervals
 
@@ -178,7 +178,9 @@ def _parting_line(
     """What held the CPU up lies where the stacks before and after the gap part."""
     pairs = zip(stack_frames(before), stack_frames(after), strict=False)
     frame = next((second for first, second in pairs if first != second), None)
-    return place(frame.file, frame.line) if frame and not frame.library else place(file, line)
+    # A library's line serves only where the work's own is one too.
+    is_telling = frame is not None and (not frame.library or is_library_path(file or ""))
+    return place(frame.file, frame.line) if frame and is_telling else place(file, line)
 
 
 def _gap_totals(batch: WorkerBatch) -> pd.DataFrame:

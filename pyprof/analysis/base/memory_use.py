@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from pyprof.analysis.base.columns import derived, integers
+from pyprof.analysis.base.origins import with_models_told_apart
 from pyprof.analysis.base.run import Run
-from pyprof.analysis.base.worker_tables import with_models_told_apart
 from pyprof.markers import ALLOCATED_EARLIER, SAVED_FOR_BACKWARD
 
 _COLUMNS = [

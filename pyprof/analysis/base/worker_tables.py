@@ -12,11 +12,15 @@ import pyarrow as pa
 from pyprof.analysis.base.columns import (
     derived,
     flags,
-    floats,
     integers,
     pair_key,
     repeated_text,
     stacked,
+)
+from pyprof.analysis.base.origins import (
+    find_entry_lines,
+    with_models_told_apart,
+    with_telling_lines,
 )
 from pyprof.analysis.base.workers import Worker
 from pyprof.tables.arrays import Array, from_numpy, is_valid, to_numpy
@@ -26,10 +30,11 @@ from pyprof.tables.schema import MATRIX_CATEGORIES
 
 GRAPH_REPLAY = "CUDA graph replay"
 
+_LINES = ["file", "line", "inner_file", "inner_line"]
 _CONTEXT = [
     *("tid", "start_ns", "step", "phase", "layer", "layer_type", "model", "op"),
     *("op_id", "forward_op", "forward_op_id", "input_shapes", "input_dtypes", "params"),
-    *("file", "line", "stack", "ranges"),
+    *(*_LINES, "stack", "ranges"),
 ]
 _GPU_TIMES = ["device", "stream", "duration_ns", "launch_ns", "launch_duration_ns"]
 _KERNEL_TEXTS = ["kernel", "kernel_name", "block", "tensor_core_reason", "precision"]
@@ -77,13 +82,21 @@ class WorkerTables:
         cuts = np.searchsorted(worker[order], numbers[1:])
         return dict(zip(numbers, np.split(order, cuts), strict=True))
 
-    @cached_property
+    @property
     def work(self) -> pd.DataFrame:
         """Kernels and graph replays; or else operators, whose ``time_ns`` is their self time."""
+        return self._work_and_entry_lines[0]
+
+    def _read_with_lines(self, name: str, columns: Sequence[str]) -> pd.DataFrame:
+        return with_telling_lines(self.read(name, columns), self._work_and_entry_lines[1])
+
+    @cached_property
+    def _work_and_entry_lines(self) -> tuple[pd.DataFrame, pd.MultiIndex]:
         work = self._gpu_work() if self.on_gpu else self._operators_as_work()
+        entry_lines = find_entry_lines(work)
         work["is_matrix"] = work.category.isin(MATRIX_CATEGORIES)
         work["is_communication"] = work.category == "communication"
-        return with_models_told_apart(work)
+        return with_models_told_apart(with_telling_lines(work, entry_lines)), entry_lines
 
     def _gpu_work(self) -> pd.DataFrame:
         of_kernels = [*_KERNEL_TEXTS, *_KERNEL_FLAGS, *_KERNEL_SIZES, *_COST, "cost_op_id"]
@@ -112,7 +125,7 @@ class WorkerTables:
     @cached_property
     def copies(self) -> pd.DataFrame:
         columns = [*_CONTEXT, *_GPU_TIMES, "direction", "pageable", "bytes"]
-        return _with_ends(self.read("copies", columns))
+        return _with_ends(self._read_with_lines("copies", columns))
 
     @cached_property
     def memsets(self) -> pd.DataFrame:
@@ -121,13 +134,13 @@ class WorkerTables:
 
     @cached_property
     def syncs(self) -> pd.DataFrame:
-        columns = ["start_ns", "end_ns", "kind", "op", "phase", "file", "line", "ranges"]
-        return self.read("syncs", columns)
+        columns = ["start_ns", "end_ns", "kind", "op", "phase", "ranges", *_LINES]
+        return self._read_with_lines("syncs", columns)
 
     @cached_property
     def ranges(self) -> pd.DataFrame:
-        columns = ["tid", "start_ns", "end_ns", "kind", "name", "params", "step", "file", "line"]
-        return self.read("ranges", columns)
+        columns = ["tid", "start_ns", "end_ns", "kind", "name", "params", "step", *_LINES]
+        return self._read_with_lines("ranges", columns)
 
     @cached_property
     def batch_waits(self) -> pd.DataFrame:
@@ -184,19 +197,3 @@ def _with_ends(frame: pd.DataFrame) -> pd.DataFrame:
     start, time = integers(frame.start_ns), integers(frame.pop("duration_ns"))
     frame["start_ns"], frame["time_ns"], frame["end_ns"] = start, time, start + time
     return frame
-
-
-def with_models_told_apart(work: pd.DataFrame) -> pd.DataFrame:
-    """A second model of one class shows as `Net#2`, so that the two are never added up."""
-    later = np.flatnonzero(floats(work.model) > 0)
-    if not len(later):
-        return work
-    pairs = work[["layer", "model"]].iloc[later]
-    group, distinct = pd.MultiIndex.from_frame(pairs).factorize()
-    names = [
-        f"{(p := layer.partition('.'))[0]}#{model + 1}{p[1]}{p[2]}" for layer, model in distinct
-    ]
-    categories = work.layer.cat.categories.union(pd.Index(names).unique())
-    codes = work.layer.cat.set_categories(categories).cat.codes.to_numpy().astype(np.int32)
-    codes[later] = categories.get_indexer(pd.Index(names))[group]
-    return work.assign(layer=pd.Categorical.from_codes(codes, categories))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pyprof.analysis.base.answer import Answer, Json
-from pyprof.analysis.base.columns import integers
+from pyprof.analysis.base.columns import flags, integers
 from pyprof.analysis.base.memory_use import changes, live_at
 from pyprof.analysis.base.run import Run
 from pyprof.errors import InputError
@@ -30,17 +30,41 @@ def _calls(ops: pd.DataFrame, step: int | None) -> pd.DataFrame:
     return described.assign(turn=described.groupby(_DESCRIPTION, dropna=False).cumcount())
 
 
+def _recomputed_calls(ops: pd.DataFrame, step: int) -> pd.DataFrame:
+    """The outermost operators that checkpointing runs again, numbered as ``_calls`` numbers them."""
+    is_recomputed = flags(ops.phase == "recompute")
+    is_outermost = ~np.append(is_recomputed, False)[integers(ops.parent_id)]
+    calls = ops[is_recomputed & is_outermost & flags(ops.step == step)]
+    calls = calls.astype(dict.fromkeys(_DESCRIPTION, object))
+    numbered: pd.DataFrame = calls.assign(turn=calls.groupby(_DESCRIPTION, dropna=False).cumcount())
+    return numbered
+
+
 def operator_times(run: Run) -> Answer:
-    """The step of median length. Its forward, backward, optimizer and remainder add up to it."""
+    """The step of median length. Its forward, backward, optimizer and remainder add up to it.
+
+    Recomputing an operator counts as that operator's backward time.
+    """
     steps = run.measured_steps.sort_values("time_ns")
     step = steps.iloc[(len(steps) - 1) // 2]
     ops = run.read("ops")
     rows = _calls(ops, step.step)
     own = ops[ops.parent_id.isna() & (ops.step == step.step).fillna(False)]
     partner = _outermost(ops)[integers(own.forward_op_id)]
-    for clock, time in (("cpu", own.end_ns - own.start_ns), ("gpu", own.gpu_time_ns)):
+    again = _recomputed_calls(ops, step.step)
+    keys = [*_DESCRIPTION, "turn"]
+    repeated = again.merge(rows[keys].reset_index(names="call"), "left", keys).call.to_numpy()
+    trigger = _outermost(ops)[integers(again.op_id)]
+    # A node's span on the CPU holds the recomputation that it sets off. Its GPU time does not.
+    recomputing = again.end_ns.groupby(trigger).max() - again.start_ns.groupby(trigger).min()
+    on_cpu = (own.end_ns - own.start_ns).sub(recomputing, fill_value=0).reindex(own.index)
+    for clock, time, time_again in (
+        ("cpu", on_cpu, again.end_ns - again.start_ns),
+        ("gpu", own.gpu_time_ns, again.gpu_time_ns),
+    ):
+        backward = time.groupby(partner).sum().add(time_again.groupby(repeated).sum(), fill_value=0)
         rows[f"{clock}_forward_ns"] = time.astype(float)
-        rows[f"{clock}_backward_ns"] = time.groupby(partner).sum().astype(float)
+        rows[f"{clock}_backward_ns"] = backward.astype(float)
     clock = "gpu" if run.on_gpu else "cpu"
     rows = rows.assign(
         forward_ns=rows[f"{clock}_forward_ns"], backward_ns=rows[f"{clock}_backward_ns"]
