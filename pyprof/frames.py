@@ -44,7 +44,9 @@ def is_library_path(file: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_library_file(file: str) -> bool:
     """The same for a file of this process, where links and the standard library can be found."""
-    if file.startswith("<"):  # `python -c` calls the user's own program <string>
+    if file == "<string>":  # the program of `python -c`, or else what dataclasses generate
+        return sys.argv[:1] != ["-c"]
+    if file.startswith("<"):
         return file.startswith(_GENERATED_BY_LIBRARIES)
     folder = real_folder_of(file)
     standard_library = os.path.join(os.path.realpath(sysconfig.get_path("stdlib")), "")

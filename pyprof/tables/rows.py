@@ -106,7 +106,7 @@ def _declared_types(rows: type[Rows]) -> dict[str, type]:
     return {f.name: (get_args(hints[f.name]) or [hints[f.name]])[-1] for f in fields(rows)}
 
 
-_field_types: Callable[[type[Rows]], dict[str, type]] = cache(_declared_types)
+_field_types: Callable[[type], dict[str, type]] = cache(_declared_types)
 
 
 def padded(column: Array, missing: int = NONE) -> Array:

@@ -44,6 +44,14 @@ def test_answers_look_past_a_line_that_only_starts_a_library(generation):
     assert "\ntransformers/modeling.py:109 " in ask("top", generation, "--by", "line")
 
 
+def test_so_they_do_where_one_line_both_loads_and_updates(export):
+    for start, kind in ((0, "data"), (1000, "optimizer")):
+        frames = (Frame("/p/run.py", 5), Frame(MODEL, start + 1, "", True))
+        export.marker(start, start + 90, kind, "Any", frames=frames, whole_stack=True)
+        export.launch(start + 10)
+    assert set(export.load().top("line").name) == {f"{MODEL}:1", f"{MODEL}:1001"}
+
+
 @pytest.mark.parametrize("path", ["einops", "einops/", "/env/lib/python3.11/site-packages/einops"])
 def test_a_package_can_be_claimed_as_the_users_own(generation, path):
     kernels = pyprof.load(generation, my_code=path).kernels

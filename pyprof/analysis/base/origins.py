@@ -53,11 +53,15 @@ def without_step_counters(frame: pd.DataFrame, counters: StepCounters) -> pd.Dat
 
 def find_entry_lines(work: pd.DataFrame) -> pd.MultiIndex:
     """Each worker's lines such as ``trainer.train()``, which say nothing of where time goes."""
-    pairs = summed(
-        work[[*_USERS_LINE, "inner_file", "inner_line"]], [*_USERS_LINE, "inner_file", "inner_line"]
-    )
-    counts = pairs.groupby(_USERS_LINE, observed=True).inner_line.count()
-    return pd.MultiIndex.from_frame(counts[counts >= _MANY_INNER_LINES].reset_index()[_USERS_LINE])
+    columns = [*_USERS_LINE, "inner_file", "inner_line", "phase"]
+    rows = summed(work[columns], columns).astype({"file": object, "inner_file": object})
+    rows = rows[rows.inner_file.notna() & (rows.inner_file != rows.file)]
+    inner_lines = rows.drop_duplicates(columns[:-1]).groupby(_USERS_LINE).size()
+    # A line that does more than one of loading, computing and updating holds the whole loop.
+    stage = rows.phase.astype(object).replace({"backward": "forward", "recompute": "forward"})
+    stages = rows.assign(stage=stage).groupby(_USERS_LINE).stage.nunique()
+    is_entry = (inner_lines >= _MANY_INNER_LINES) | (stages > 1)
+    return pd.MultiIndex.from_frame(is_entry[is_entry].index.to_frame())
 
 
 def with_telling_lines(frame: pd.DataFrame, entry_lines: pd.MultiIndex) -> pd.DataFrame:
