@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.traces import FOLDER, ROOT, grown_emit_nvtx, grown_own_markers
+from benchmarks.traces import FOLDER, ROOT, grown_emit_nvtx, grown_own_markers, grown_profiler_json
 from pyprof.parsers.opening.nsys_program import find_nsys
 from tests.support.browser import chromium
 
@@ -45,8 +45,17 @@ def against_nsys(nsys, million):
     peer = measure(nsys, "stats", "-q", "-r", "nvtx_kern_sum", "-f", "csv", copy)
     os.unlink(copy)
     show("nsys stats, 1M kernels", peer)
-    show("pyprof-parse, 1M kernels", ours, f"{peer[0] / ours[0]:.1f}x as fast (target 8x, 1.5 GB)")
+    show("pyprof-parse, 1M kernels", ours, f"{peer[0] / ours[0]:.1f}x as fast (target 15x, 0.6 GB)")
     show("pyprof-parse, 1M kernels, our markers", parse(grown_own_markers(nsys, 10**6)))
+
+
+def against_json_load():
+    trace = grown_profiler_json(100)
+    loading = (sys.executable, "-c", f"import json; json.load(open({str(trace)!r}))")
+    turns = [(measure(*loading), parse(trace)) for _ in range(2)]
+    peer, ours = map(min, zip(*turns, strict=True))
+    show(f"json.load, {trace.stat().st_size / 1e6:.0f} MB", peer)
+    show("pyprof-parse, the same", ours, f"{ours[0] / peer[0]:.2f}x as long (target 0.75x, 0.5 GB)")
 
 
 def small_trace():
@@ -105,6 +114,7 @@ def main():
         scaling(million)
         return
     small_trace()
+    against_json_load()
     questions(million)
     report()
     against_nsys(find_nsys() or sys.exit("This benchmark needs nsys."), million)

@@ -1,5 +1,7 @@
 """The benchmarks' inputs. They are synthetic: real recordings, repeated back to back."""
 
+import gzip
+import json
 import os
 import shutil
 import sqlite3
@@ -27,6 +29,34 @@ def grown_emit_nvtx(copies):
         subprocess.run(grow, check=True)
         draft.rename(path)
     return path
+
+
+def grown_profiler_json(copies):
+    """A real H100 training trace with shapes and stacks, of 3.3 MB, that many times."""
+    path = FOLDER / f"profiler-{copies}.json"
+    if path.exists():
+        return path
+    with gzip.open(SHARED / "traces/kineto-h100nvl-train-modules.pt.trace.json.gz") as file:
+        trace = json.load(file)
+    events = trace.pop("traceEvents")
+    times = [event["ts"] for event in events]
+    span = round(max(times) - min(times)) + 1000
+    counters = ("External id", "Sequence number", "correlation", "Python id", "Ev Idx")
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".draft").open("w") as out:
+        out.write(json.dumps(trace)[:-1] + ', "traceEvents": [\n')
+        for copy in range(copies):
+            moved = [{**event, "ts": round(event["ts"] + copy * span, 3)} for event in events]
+            for event in (event for event in moved if "args" in event):
+                ids = {
+                    key: event["args"][key] + copy * 10**5
+                    for key in counters
+                    if key in event["args"]
+                }
+                event["args"] = {**event["args"], **ids}
+            out.write(",\n" * bool(copy) + json.dumps(moved)[1:-1])
+        out.write("]}")
+    return path.with_suffix(".draft").rename(path)
 
 
 def grown_own_markers(nsys, kernels):

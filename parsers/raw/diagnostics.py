@@ -36,6 +36,8 @@ MESSAGES = {
     "pyprof's needs, so the trace is without what the hook marks. All else was recorded. "
     "Upgrade pyprof, or run `pyprof doctor` in that environment to see what is affected.",
     "my_code_not_found": "No stack has a file under this path, which was given as your own code:",
+    "unknown_device_event": "These events ran on the device, but are of a kind that pyprof does not "
+    "know. They were left out, so the device was busier than it seems. Their kind:",
     "recorder_warning": "The recorder reported lost or incomplete events.",
 }
 

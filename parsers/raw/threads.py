@@ -22,6 +22,10 @@ def thread_key(process: Array, tid: Array) -> Array:
     return key
 
 
+def one_thread_key(process: int, tid: int) -> int:
+    return process << _TID_BITS | tid & TID_MASK
+
+
 def process_of(thread: Keys) -> Keys:
     """The key of the thread's process. NONE gives NONE."""
     return thread >> _TID_BITS

@@ -37,8 +37,8 @@ class RawTrace:
     thread_names: dict[int, str] = field(default_factory=dict)
     # The bits of a process key that are the pid.
     pid_mask: int = 0x7FFFFFFF
-    # The pid of a trace that holds one process, whose key is then 0.
-    only_pid: int | None = None
+    # By process key, for a reader whose keys do not hold the pid.
+    pids: dict[int, int] = field(default_factory=dict)
     # How far the recorder may have rounded a range's end.
     rounding_ns: int = 0
     # By (pid, device number); pid NONE holds for every process.
@@ -59,7 +59,7 @@ class RawTrace:
         return own or self.devices.get((NONE, number), Device())
 
     def pid(self, process: int) -> int:
-        return process & self.pid_mask if self.only_pid is None else self.only_pid
+        return self.pids.get(process, process & self.pid_mask)
 
     def add_ranges(self, ranges: Ranges) -> None:
         self.ranges.append(replace(ranges, end=self._possible_end(ranges.start, ranges.end)))

@@ -66,7 +66,7 @@ def _read_tables(database: Database, raw: RawTrace) -> None:
     strings = {key: str(text) for key, text in database.select("StringTable", "_id_", "value")}
     raw.clock_offset_ns = 0
     pids = database.select(_KIND + "RUNTIME", "processId", where="1 limit 1")
-    raw.only_pid = integer_or_none(pids[0][0]) if pids else None
+    raw.pids[0] = (integer_or_none(pids[0][0]) if pids else None) or 0
     _read_work(database, strings, raw)
     _read_calls(database, raw)
     _read_ranges(database, strings, raw)

@@ -108,11 +108,11 @@ def every_trace():
 @pytest.mark.slow
 @pytest.mark.parametrize("file", every_trace() or FILES)
 def test_the_summary_of_one_step_is_its_row_among_all_steps(traces, file):
-    """Of a long trace, the first and last three and the outliers; with PYPROF_EVERY_STEP, all."""
+    """Of a long trace, the first and last three and the outliers; with PYPROF_EXHAUSTIVE, all."""
     whole = load(traces / file)
     steps = whole.step_times().dropna(subset="step")
     numbers = sorted(set(steps.step))
-    if not os.environ.get("PYPROF_EVERY_STEP"):
+    if not os.environ.get("PYPROF_EXHAUSTIVE"):
         numbers = sorted({*numbers[:3], *numbers[-3:], *steps.step[steps.outlier][:2]})
     for number in numbers:
         summary = Trace(replace(whole._source, selection=Selection(steps=(number,)))).summary()

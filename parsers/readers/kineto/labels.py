@@ -13,12 +13,6 @@ from pyprof.parsers.dialects import emit_nvtx
 from pyprof.parsers.dialects.frames import frame_at
 from pyprof.parsers.raw.labels import IGNORED, Label, LabelKind
 
-# The arguments of an operator's event that say what it is, as opposed to which call it was.
-DESCRIBING = (
-    *("Input Dims", "Input dims", "Input type", "Concrete Inputs", "Call stack"),
-    *("Collective name", "dtype", "In msg nelems", "Out msg nelems", "Group size"),
-)
-
 _DTYPES = {
     "float": ("float32", 4),
     "double": ("float64", 8),

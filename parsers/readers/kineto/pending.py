@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -19,10 +20,13 @@ class PendingEvents:
         self.ranges: list[tuple[int, int, int, int, int, int]] = []
         # start, end, thread, correlation, wait
         self.calls: list[tuple[int, int, int, int, int]] = []
-        # start, end, kind, device, stream, correlation, detail, size
-        self.work: list[tuple[int, int, int, int, int, int, int, int]] = []
+        # start, end, kind, process, device, stream, correlation, detail, size
+        self.work: list[tuple[int, int, int, int, int, int, int, int, int]] = []
         # time, thread, address, detail, size
         self.memory: list[tuple[int, int, int, int, int]] = []
+
+    def __len__(self) -> int:
+        return len(self.ranges) + len(self.calls) + len(self.work) + len(self.memory)
 
     def add_to(self, raw: RawTrace) -> None:
         if self.ranges:
@@ -34,12 +38,15 @@ class PendingEvents:
             start, end, thread, correlation, wait = _columns(self.calls)
             raw.add_calls(CudaCalls(start, end, thread, correlation), wait)
         if self.work:
-            start, end, kind, device, stream, correlation, detail, size = _columns(self.work)
+            start, end, kind, process, device, stream, correlation, detail, size = _columns(
+                self.work
+            )
             raw.add_work(
                 Work(
                     start=start,
                     end=end,
                     kind=kind,
+                    process=process,
                     device=device,
                     stream=stream,
                     correlation=correlation,
@@ -57,4 +64,5 @@ class PendingEvents:
 
 
 def _columns(rows: Sequence[tuple[int, ...]]) -> list[Array]:
-    return [column.copy() for column in np.array(rows, np.int64).T]
+    values = np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1)
+    return [column.copy() for column in values.T]

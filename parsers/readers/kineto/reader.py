@@ -2,48 +2,51 @@
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Mapping
 
 from pyprof import markers
 from pyprof.errors import InputError
 from pyprof.parsers.raw.devices import device_from
-from pyprof.parsers.raw.events import integer_or_none
 from pyprof.parsers.raw.labels import LabelKind
 from pyprof.parsers.raw.trace import Progress, RawTrace
-from pyprof.parsers.readers.kineto.events import EventCollector, column_value
-from pyprof.parsers.readers.kineto.stream import EVENTS, JsonStream
+from pyprof.parsers.readers.kineto.events import EventCollector
+from pyprof.parsers.readers.kineto.records import column_value, whole_number
+from pyprof.parsers.readers.kineto.stream import JsonStream, SeveralTracesError
 from pyprof.parsers.readers.trace_format import TraceFile, TraceFormat
 from pyprof.tables.rows import NONE
 
-_BATCH_EVENTS = 65_536
 # Times are written in microseconds, and some writers round them.
 _ROUNDING_NS = 1000
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
+# Where a tool has sorted the keys, those that begin with an early letter come first.
+_TELLING_KEY = re.compile(
+    rb'"(traceEvents|schemaVersion|baseTimeNanoseconds|deviceProperties|displayTimeUnit|distributedInfo)"'
+)
 
 
 def _read(trace: TraceFile, raw: RawTrace, progress: Progress) -> None:
     events = EventCollector(raw)
-    header: dict[str, object] = {}
     size = trace.path.stat().st_size
     with trace.path.open("rb") as file:
-        stream = JsonStream(io.TextIOWrapper(file, "utf-8-sig", errors="replace"))
+        stream = JsonStream(file)
         try:
-            for index, (key, value) in enumerate(stream.items()):
-                if key == EVENTS:
-                    events.add(value)
-                else:
-                    header[key] = value
-                if index % _BATCH_EVENTS == _BATCH_EVENTS - 1:
-                    events.flush()
-                    progress("Reading", file.tell() / size)
+            for block in stream.blocks():
+                events.add(block)
+                progress("Reading", file.tell() / size)
+        except SeveralTracesError as error:
+            raise InputError(
+                f"{raw.source} holds several traces, one after the other.",
+                "Pass the files that it was joined from, or their folder.",
+            ) from error
         except ValueError as error:
             raise InputError(
                 f"{raw.source} is not a whole JSON trace: {error}.",
                 "If it was cut short, copy it again, or let the program finish writing it.",
             ) from error
-    if not events.count and "schemaVersion" not in header:
+    header = stream.header
+    raw.diagnostics.add("unreadable_event", stream.unreadable)
+    if not events.has_events and "schemaVersion" not in header:
         raise InputError(
             f"{raw.source} is JSON, but not a trace.",
             "pyprof reads what torch.profiler's export_chrome_trace writes.",
@@ -58,18 +61,19 @@ def _read(trace: TraceFile, raw: RawTrace, progress: Progress) -> None:
 
 
 def _read_header(header: Mapping[str, object], raw: RawTrace) -> None:
-    raw.clock_offset_ns = integer_or_none(header.get("baseTimeNanoseconds", 0))
+    raw.clock_offset_ns = whole_number(header.get("baseTimeNanoseconds", 0))
     if isinstance(distributed := header.get("distributedInfo"), dict):
-        raw.rank = integer_or_none(distributed.get("rank"))
+        raw.rank = whole_number(distributed.get("rank"))
     devices = header.get("deviceProperties")
     for gpu in devices if isinstance(devices, list) else ():
         if isinstance(gpu, dict):
-            keys = ("name", "computeMajor", "computeMinor", "numSms", "", "totalGlobalMem")
-            raw.devices[NONE, column_value(gpu.get("id"))] = device_from(*map(gpu.get, keys))
+            keys = ("computeMajor", "computeMinor", "numSms", "", "totalGlobalMem")
+            sizes = (whole_number(gpu.get(key)) for key in keys)
+            raw.devices[NONE, column_value(gpu.get("id"))] = device_from(gpu.get("name"), *sizes)
 
 
 def _has_signature(head: bytes) -> bool:
-    return bool(_JSON.match(head) and re.search(rb"traceEvents|schemaVersion", head))
+    return bool(_JSON.match(head) and _TELLING_KEY.search(head))
 
 
 CHROME_TRACE = TraceFormat(

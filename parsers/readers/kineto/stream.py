@@ -1,95 +1,134 @@
-"""Walking a Chrome trace one event at a time, so that the file never has to fit in memory.
+"""Walking a Chrome trace in blocks of events, so that the file never has to fit in memory.
 
-Streaming libraries reject what real traces hold, raw control characters and invalid UTF-8, and
-need a second pass for the keys beside the events. The standard decoder does the parsing here.
+A block is cut between two objects and given to a compiled decoder. A wrong cut, inside a string or
+an event, is no valid list and so cannot pass. Where a block is refused it is narrowed down, and only
+the last few events go through the slow, tolerant reader.
 """
 
 from __future__ import annotations
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
-from typing import TextIO
+from typing import BinaryIO
 
-EVENTS = "traceEvents"
-MAX_VALUE_CHARACTERS = 64 * 2**20
-_CHUNK_CHARACTERS = 2**20
-_SPACE = re.compile(r"\s*")
+import msgspec
+
+from pyprof.parsers.readers.kineto.records import Event
+from pyprof.parsers.readers.kineto.tolerant import IncompleteError, read_value
+
+MAX_VALUE_BYTES = 64 * 2**20
+BLOCK_BYTES = 2**20
+_SMALL_BYTES = 2**12
+_EVENTS = "traceEvents"
+_SPACE = re.compile(rb"[\s\0]*")
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
+_REFUSED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_BLOCK_DECODER = msgspec.json.Decoder(list[Event], float_hook=str)
+_EVENT_DECODER = msgspec.json.Decoder(Event, float_hook=str)
 
 
-class Number(str):
-    """A decimal as it was written. A float cannot hold microseconds since 1970 to the nanosecond."""
+class SeveralTracesError(ValueError):
+    """Another trace begins where the first ends."""
 
 
 class JsonStream:
-    """Raises ValueError where the text is not JSON."""
+    """Raises ValueError where the text is not JSON. ``header`` has the keys beside the events."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: BinaryIO) -> None:
+        self.header: dict[str, object] = {}
+        # Members of the list of events that are no events.
+        self.unreadable = 0
         self._file = file
-        self._text = ""
+        self._data = file.read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
         self._position = 0
-        self._decoder = json.JSONDecoder(parse_float=Number, strict=False)
 
-    def items(self) -> Iterator[tuple[str, object]]:
-        """The top level's keys and values, with each event as a value of the key EVENTS."""
-        if self._peek() == "[":
-            yield from ((EVENTS, self._value()) for _ in self._members("[", "]"))
-            return
-        for _ in self._members("{", "}"):
-            key = self._value()
-            self._expect(":")
-            if key == EVENTS:
-                yield from ((EVENTS, self._value()) for _ in self._members("[", "]"))
+    def blocks(self) -> Iterator[list[Event]]:
+        if self._peek() == b"[":
+            yield from self._event_blocks()
+        else:
+            for _ in self._members(b"{", b"}"):
+                key = self._value()
+                self._expect(b":")
+                if key == _EVENTS:
+                    yield from self._event_blocks()
+                else:
+                    self.header[str(key)] = self._value()
+        if self._peek(may_end=True) in (b"{", b"["):
+            raise SeveralTracesError
+
+    def _event_blocks(self) -> Iterator[list[Event]]:
+        size = BLOCK_BYTES
+        for _ in self._members(b"[", b"]"):
+            window = self._ahead(size)
+            cut = _BETWEEN_OBJECTS.search(window, max(len(window) - 2**14, len(window) // 2))
+            length = cut.start() + 1 if cut else 0
+            try:
+                events = _BLOCK_DECODER.decode(b"[%b]" % window[:length])
+            except _REFUSED:
+                events = []
+            if events:
+                self._position += length
+                size = min(2 * size, BLOCK_BYTES)
+                yield events
+            elif size > _SMALL_BYTES:
+                size //= 4
             else:
-                yield str(key), self._value()
+                yield self._tolerant_event()
 
-    def _members(self, opening: str, closing: str) -> Iterator[None]:
+    def _tolerant_event(self) -> list[Event]:
+        text = json.dumps(self._value(), ensure_ascii=False)
+        try:
+            return [_EVENT_DECODER.decode(text.encode(errors="replace"))]
+        except _REFUSED:
+            self.unreadable += 1
+            return []
+
+    def _members(self, opening: bytes, closing: bytes) -> Iterator[None]:
         self._expect(opening)
         while (following := self._peek()) != closing:
-            if following == ",":
+            if following == b",":
                 self._position += 1
             else:
                 yield
         self._position += 1
 
-    def _read_more(self) -> bool:
-        rest = self._text[self._position :]
-        if len(rest) > MAX_VALUE_CHARACTERS:
-            raise ValueError(f"one value is longer than {MAX_VALUE_CHARACTERS >> 20} MB, the limit")
-        more = self._file.read(max(_CHUNK_CHARACTERS, len(rest)))
-        self._text, self._position = rest + more, 0
-        return bool(more)
+    def _ahead(self, size: int) -> bytes:
+        """That many bytes from the position on, or all that are left."""
+        if self._position + size > len(self._data):
+            self._data = self._data[self._position :] + self._file.read(max(size, BLOCK_BYTES))
+            self._position = 0
+        return self._data[self._position : self._position + size]
 
-    def _peek(self) -> str:
-        while True:
-            space = _SPACE.match(self._text, self._position)
-            assert space is not None
-            self._position = space.end()
-            if self._position < len(self._text):
-                return self._text[self._position]
-            if not self._read_more():
-                raise ValueError("it ends too early")
+    def _peek(self, may_end: bool = False) -> bytes:
+        while window := self._ahead(256):
+            space = _SPACE.match(window)
+            assert space is not None  # the pattern matches the empty text
+            self._position += space.end()
+            if space.end() < len(window):
+                return window[space.end() : space.end() + 1]
+        if may_end:
+            return b""
+        raise ValueError("it ends too early")
 
-    def _expect(self, character: str) -> None:
+    def _expect(self, character: bytes) -> None:
         if self._peek() != character:
-            raise ValueError(f"`{character}` is missing")
+            raise ValueError(f"`{character.decode()}` is missing")
         self._position += 1
 
     def _value(self) -> object:
         self._peek()
-        while True:
+        size = _SMALL_BYTES
+        while size <= MAX_VALUE_BYTES:
+            window = self._ahead(size)
             try:
-                value, end = self._decoder.raw_decode(self._text, self._position)
-            except RecursionError:
-                raise ValueError("it nests too deeply") from None
-            except json.JSONDecodeError as error:
-                near_end = error.pos >= len(self._text) - 16
-                if not (near_end or error.msg.startswith("Unterminated")):
-                    raise ValueError(error.msg) from None
+                value, length = read_value(window)
+            except IncompleteError:
+                if len(window) < size:
+                    raise ValueError("it ends too early") from None
+                size *= 4
             else:
-                # A number at the very end of the buffer may go on in the next chunk.
-                if self._text[end : end + 1] not in ("", ".", "e", "E"):
-                    self._position = end
-                    return value
-            if not self._read_more():
-                raise ValueError("it ends too early")
+                self._position += length
+                return value
+        raise ValueError(f"one value is longer than {MAX_VALUE_BYTES >> 20} MB, the limit")

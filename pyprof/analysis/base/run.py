@@ -20,7 +20,7 @@ from pyprof.analysis.base.workers import Worker, in_batches, list_workers
 from pyprof.errors import ToolError, UsageError
 from pyprof.parallel import Died, map_on_cluster, map_on_cores, usable_cores
 from pyprof.tables.frames import read_frame
-from pyprof.tables.selection import Selection
+from pyprof.tables.selection import EVERYTHING, Selection
 from pyprof.tables.source import MemoryPart, Source
 
 T = TypeVar("T")
@@ -152,12 +152,16 @@ class Run:
         return min(usable_cores(), _ROWS_IN_MEMORY // max(rows))
 
     def nothing_to_analyse(self) -> UsageError:
-        return UsageError(
-            "There is no kernel and no operator to analyse.",
-            "A kernels table is empty where there was no GPU: pass the trace itself."
-            if self.is_lone_table
-            else "Widen the selection, or record with `pyprof run`, which marks operators.",
-        )
+        if self.source.selection != EVERYTHING:
+            hint = "Widen the selection."
+        elif self.is_lone_table:
+            hint = "A kernels table is empty where there was no GPU: pass the trace itself."
+        else:
+            hint = (
+                "The trace has only ranges or copies. Record with `pyprof run`, which marks "
+                "operators, and check that nsys traces CUDA (`-t cuda,nvtx`)."
+            )
+        return UsageError("There is no kernel and no operator to analyse.", hint)
 
     @property
     def steps(self) -> pd.DataFrame:
@@ -176,6 +180,11 @@ class Run:
     def work(self) -> pd.DataFrame:
         """Sums over the measured steps of all workers, with a row for each kind of work."""
         return self.get(WORK)
+
+    @cached_property
+    def unknown_device_events(self) -> pd.DataFrame:
+        oddities = self.read("diagnostics", ["kind", "subject", "count"])
+        return oddities[oddities.kind == "unknown_device_event"]
 
     @property
     def has_steps(self) -> bool:
@@ -229,7 +238,13 @@ def once_per_run(function: Callable[[Run], T]) -> Callable[[Run], T]:
 
 def _scope_notes(run: Run) -> Iterator[str]:
     facts = run.get(WORKER_FACTS)
-    if not run.on_gpu:
+    if len(unknown := run.unknown_device_events):
+        kinds = ", ".join(sorted(set(unknown.subject.dropna()))[:3])
+        yield (
+            f"{unknown['count'].sum():,} events on the device are of a kind that pyprof does not know "
+            f"({kinds}). They are left out, so the device was busier than these figures say."
+        )
+    elif not run.on_gpu:
         yield "There is no GPU work here, so these are CPU times."
     if run.is_lone_table:
         yield (

@@ -83,6 +83,10 @@ def summary(run: Run, overrides: Overrides = NO_OVERRIDES) -> Answer:
 
 def _verdict(run: Run, split: dict[str, float]) -> str:
     """The largest loss, if it takes a fifth of the step."""
+    if len(run.unknown_device_events):
+        return (
+            "There is no verdict: some of the device's work is of a kind that pyprof cannot read."
+        )
     worst = max(PARTS[1:], key=lambda part: split[part])
     part = worst if split[worst] >= 0.2 * run.step_ns else "compute"
     return _VERDICTS[part].format(
