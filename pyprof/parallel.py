@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -38,7 +39,11 @@ def map_on_cores(
 
     # loky replaces a process that has grown, which is harmless, and warns of it.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
-    pool = loky.ProcessPoolExecutor(min(processes, len(items)), timeout=_IDLE_SECONDS)
+    # A process that is killed cannot remove its temporary files, so they go in a folder of ours.
+    scratch = tempfile.TemporaryDirectory(prefix="pyprof-", ignore_cleanup_errors=True)
+    pool = loky.ProcessPoolExecutor(
+        min(processes, len(items)), timeout=_IDLE_SECONDS, env={"TMPDIR": scratch.name}
+    )
     done = 0
     try:
         for result in pool.map(function, items):
@@ -48,6 +53,7 @@ def map_on_cores(
         cause = " ".join(str(error).split())[:300]
     finally:
         pool.shutdown(kill_workers=done < len(items))
+        scratch.cleanup()
     if len(items) == 1 and not done:
         yield Died(cause)
     else:  # one death breaks the whole pool, so the rest run alone to tell whose it was

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import bz2
+import errno
 import gzip
 import lzma
-import shutil
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ def unpack(path: Path, head: bytes, folder: Path) -> Path:
                     )
                 target.write(block)
     except _DAMAGE as error:
-        if shutil.disk_usage(folder).free < 2**23:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OutputError(
                 f"There is no room in {folder.parent} to unpack {path}.",
                 "Set TMPDIR to a larger disk.",

@@ -24,6 +24,7 @@ from pyprof.parsers.readers.trace_format import HEAD_BYTES, TraceFile
 from pyprof.tables.stored import PARQUET_MAGIC
 
 EXPORT_OPENING = b'{"otherData":{"writer":"pyprof export"},'
+NSYS_EXPORT_HINT = "Pass the .nsys-rep itself, or export it with `nsys export --type sqlite`."
 _WHAT_WORKS = "pyprof reads nsys reports and exports, torch.profiler's JSON, and nvprof databases."
 
 
@@ -44,14 +45,20 @@ def has_trace_name(path: Path) -> bool:
     return any(name.endswith(known.suffixes) for known in FORMATS)
 
 
+def _content_head(path: Path) -> bytes:
+    head = _head_or_nothing(path)
+    return unpacked_head(path, head) if is_compressed(head) else head
+
+
+def is_export(path: Path) -> bool:
+    """Whether `pyprof export` wrote it."""
+    return _content_head(path).startswith(EXPORT_OPENING)
+
+
 def looks_like_trace(path: Path) -> bool:
     """For picking a folder's files. Any JSON or compressed file can be passed by name."""
-    head = _head_or_nothing(path)
-    if is_compressed(head):
-        head = unpacked_head(path, head)
-    if head.startswith(EXPORT_OPENING):
-        return False
-    return any(known.has_signature(head) for known in FORMATS)
+    head = _content_head(path)
+    return not head.startswith(EXPORT_OPENING) and any(f.has_signature(head) for f in FORMATS)
 
 
 def parse_file(path: Path, options: Options, progress: Progress = no_progress) -> Iterator[Chunk]:
@@ -111,6 +118,15 @@ def _read(path: Path, raw: RawTrace, scratch: Path, progress: Progress) -> None:
 def _not_a_trace(file: TraceFile) -> InputError:
     if is_sqlite(file):
         return InputError(f"{file.shown_as} is an SQLite database, but not a trace.", _WHAT_WORKS)
+    if file.head.startswith(b"PK\3\4") or file.head[257:262] == b"ustar":
+        return InputError(
+            f"{file.shown_as} is an archive of files.", "Unpack it, and pass the folder."
+        )
+    if file.head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return InputError(
+            f"{file.shown_as} is an Arrow file, as from `nsys export --type arrow`.",
+            NSYS_EXPORT_HINT,
+        )
     if file.path.suffix == ".qdstrm":
         return InputError(
             f"{file.shown_as} is nsys's unconverted event stream.",

@@ -17,6 +17,8 @@ from pyprof.parsers.opening.paths import expand, rank_in_name
 from pyprof.parsers.pipeline import SMALL_TABLES, Chunk, Options
 from pyprof.parsers.raw.trace import Progress, no_progress
 from pyprof.tables import dataset, schema, stored
+from pyprof.tables.dataset import StoredPart
+from pyprof.tables.dataset_update import updating
 from pyprof.tables.numbering import number_parts
 from pyprof.tables.selection import EVERYTHING, Selection
 from pyprof.tables.source import MemoryPart, Part, PartTables, Source
@@ -86,7 +88,7 @@ class Inputs:
         ):
             chunks = parse_file(first, self._options_for(first, tables), progress)
             return self._source([MemoryPart(list(chunks))])
-        saved = [part for folder in self._saved for part in dataset.listed_parts(folder)]
+        saved = [part for folder in self._saved for part in dataset.read_manifest(folder).parts]
         if not self._traces:
             return self._source(saved)
         # A cluster's workers must see the folder, and do not share our /tmp.
@@ -113,24 +115,41 @@ class Inputs:
                 "Only traces can be saved as a data set, and these are saved tables already.",
                 "Copy the folder, or write one table with -o FILE.parquet.",
             )
-        dataset.prepare(folder)
-        try:
+        with updating(folder) as update:
+            update.refuse_to_drop_only_copies(self._traces)
             if self.selection == EVERYTHING:
                 parts = self._parse_into(folder, schema.TABLES, progress)
             else:
-                parts = _save_selected(self.open(progress), folder)
-        except (InputError, UsageError):
-            dataset.discard_if_unused(folder)
-            raise
-        dataset.publish(folder, [part.name for part in parts])
-        return Source(number_parts(parts), scheduler=self.scheduler)
+                parts = self._save_selected(folder, progress)
+            if self.failures and update.earlier:
+                failure = combined(self.failures)
+                raise InputError(failure.message, f"{failure.hint} {folder} was left as it was.")
+            update.publish(parts)
+        return Source(number_parts(list(parts)), scheduler=self.scheduler)
+
+    def _save_selected(self, folder: Path, progress: Progress) -> dict[StoredPart, Path]:
+        """Ranks and steps are chosen, and saved, by the numbers that they have among all files."""
+        saved = {}
+        with tempfile.TemporaryDirectory(prefix=".pyprof-", dir=folder) as scratch:
+            whole = self._parse_into(Path(scratch), schema.TABLES, progress)
+            for part, trace in zip(self._source(list(whole)).parts, whole.values(), strict=True):
+                # The name is new each time, so that no earlier part is written over.
+                selected = StoredPart(folder.absolute(), dataset.part_name(uuid.uuid4()))
+                alone = Source(
+                    [replace(part, shifts=replace(part.shifts, op_id=0))], self.selection
+                )
+                chunks = ((name, chunk) for name in schema.TABLES for chunk in alone.chunks(name))
+                selected.write(schema.TABLES, chunks)
+                saved[selected] = trace
+        return saved
 
     def _parse_into(
         self, folder: Path, tables: Collection[str], progress: Progress
-    ) -> list[dataset.StoredPart]:
-        dataset.prepare(folder)
+    ) -> dict[StoredPart, Path]:
+        """Each part, with the trace that it came from."""
         jobs = [job_for(path, self._options_for(path, tables), folder) for path in self._traces]
-        parts, failures = run_jobs(jobs, self.scheduler, progress)
+        done, failures = run_jobs(jobs, self.scheduler, progress)
+        parts = {job.part: job.trace for job in done}
         fatal = [error for error in failures if not isinstance(error, InputError)]
         if fatal or not (parts or self._saved):
             raise fatal[0] if fatal else combined(failures)
@@ -143,18 +162,6 @@ def _lone_table(path: Path) -> Part:
     chunks = list(stored.read_chunks(path, table))
     starts = (c["start_ns"][0].as_py() for c in chunks if len(c) and "start_ns" in c.column_names)
     return Part(MemoryPart([(table.name, c) for c in chunks]), origin_ns=next(starts, 0) or 0)
-
-
-def _save_selected(source: Source, folder: Path) -> list[dataset.StoredPart]:
-    """Ranks and steps are chosen, and saved, by the numbers that they have among all the files."""
-    saved = []
-    for part in source.parts:
-        # The name is new each time, so that the data set stays as it was until all are written.
-        saved.append(dataset.StoredPart(folder.absolute(), dataset.part_name(uuid.uuid4())))
-        alone = Source([replace(part, shifts=replace(part.shifts, op_id=0))], source.selection)
-        chunks = ((name, chunk) for name in schema.TABLES for chunk in alone.chunks(name))
-        saved[-1].write(schema.TABLES, chunks)
-    return saved
 
 
 def combined(failures: Sequence[PyprofError]) -> PyprofError:

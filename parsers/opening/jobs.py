@@ -31,9 +31,22 @@ def job_for(trace: Path, options: Options, folder: Path) -> Job:
     """The part's name changes with the file, the options and pyprof, so a rerun can trust it."""
     rules = os.environ.get("PYPROF_KERNEL_RULES", "").split(os.pathsep)
     files = (trace, *options.kernel_rules, *map(Path, filter(None, rules)))
-    settings = replace(options, tables=sorted(options.tables))
-    name = part_name((pyprof.__version__, settings, [_fingerprint(file) for file in files]))
-    return Job(trace, options, StoredPart(folder.absolute(), name))
+    settings = replace(options, tables=sorted(options.tables), first_rank=0)
+    identity = (pyprof.__version__, settings, [_fingerprint(file) for file in files])
+    part = StoredPart(folder.absolute(), part_name(identity))
+    # The file's turn changes when another is added, and matters only where it gave the rank.
+    if part.is_complete(options.tables) and _turn_taken_for_rank(part) not in (
+        None,
+        options.first_rank,
+    ):
+        part = StoredPart(folder.absolute(), part_name((identity, options.first_rank)))
+    return Job(trace, options, part)
+
+
+def _turn_taken_for_rank(part: StoredPart) -> int | None:
+    chunks = part.chunks("processes", ["rank", "rank_source"])
+    rows = [row for chunk in chunks for row in chunk.to_pylist()]
+    return min((row["rank"] for row in rows if row["rank_source"] == "order"), default=None)
 
 
 def _fingerprint(path: Path) -> tuple[object, ...]:
@@ -54,8 +67,8 @@ def run_job(job: Job, progress: Progress = no_progress) -> PyprofError | None:
 
 def run_jobs(
     jobs: Sequence[Job], scheduler: str | None, progress: Progress
-) -> tuple[list[StoredPart], list[PyprofError]]:
-    """The parts that are there now, in the jobs' order, and why the others are not."""
+) -> tuple[list[Job], list[PyprofError]]:
+    """The jobs whose parts are there now, and why those of the others are not."""
     todo = [job for job in jobs if not job.part.is_complete(job.options.tables)]
     outcomes: Iterable[PyprofError | Died | None]
     if scheduler and todo:
@@ -70,7 +83,7 @@ def run_jobs(
             failures[job.part] = _died(job, outcome) if isinstance(outcome, Died) else outcome
         if len(todo) > 1:
             progress(f"Parsing {len(todo)} files", done / len(todo))
-    return [job.part for job in jobs if job.part not in failures], list(failures.values())
+    return [job for job in jobs if job.part not in failures], list(failures.values())
 
 
 def _effort_bytes(job: Job) -> int:

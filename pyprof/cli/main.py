@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -19,7 +21,7 @@ from pyprof.cli.doctor import doctor
 from pyprof.cli.parse import parse
 from pyprof.cli.report import export, report
 from pyprof.cli.run import run
-from pyprof.errors import PyprofError
+from pyprof.errors import OutputError, PyprofError
 from pyprof.tables.text import printable
 
 _SETTINGS: dict[str, Any] = {
@@ -68,6 +70,15 @@ def guarded(program: Callable[[], object]) -> None:
     except BrokenPipeError:  # as in `pyprof-parse trace -o - | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(
+            f"error: Cannot write {error.filename or 'the output'}: {error.strerror}.",
+            file=sys.stderr,
+        )
+        sys.exit(OutputError.exit_code)
 
 
 def alone(command: Callable[..., None], settings: dict[str, bool] | None = None) -> typer.Typer:
@@ -77,17 +88,19 @@ def alone(command: Callable[..., None], settings: dict[str, bool] | None = None)
     return program
 
 
-def _collect_less() -> None:
-    """On a small trace, searching the imported modules for garbage takes a tenth of the run."""
+def _set_up_process() -> None:
+    # Python's default would skip the clean-up of temporary files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # On a small trace, searching the imported modules for garbage takes a tenth of the run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
 def main() -> None:
-    _collect_less()
+    _set_up_process()
     guarded(app)
 
 
 def parse_main() -> None:
-    _collect_less()
+    _set_up_process()
     guarded(alone(parse))

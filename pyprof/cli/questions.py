@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
+import math
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     from pyprof.analysis.base.answer import Answer
     from pyprof.analysis.base.run import Run
 
+
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter(f"{value:g} is not a finite number.")
+    return value
+
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole answer as JSON.")]
 WholeTrace = Annotated[
     bool, typer.Option("--whole-trace", help="Take all that was recorded as one step.")
@@ -25,8 +33,8 @@ Limit = Annotated[int, typer.Option("--limit", "-n", min=1, help="Rows to print.
 RecordedOn = Annotated[
     str | None, typer.Option(metavar="GPU", help="The GPU of the trace, where it does not say.")
 ]
-PeakTflops = Annotated[float | None, typer.Option(min=0, help="Override the peak rate.")]
-BandwidthGbs = Annotated[float | None, typer.Option(min=0, help="Override the memory bandwidth.")]
+PeakTflops = Annotated[float | None, typer.Option(help="Override the peak rate.")]
+BandwidthGbs = Annotated[float | None, typer.Option(help="Override the memory bandwidth.")]
 
 
 class Grouping(str, enum.Enum):
@@ -154,7 +162,9 @@ def diff(
     after: Annotated[str, typer.Argument(help="The same for the later run.")],
     fail_above: Annotated[
         float | None,
-        typer.Option(metavar="PERCENT", help="Exit with 1 if the step is this much slower."),
+        typer.Option(
+            metavar="PERCENT", callback=_finite, help="Exit with 1 if the step is this much slower."
+        ),
     ] = None,
     limit: Limit = 6,
     whole_trace: WholeTrace = False,

@@ -10,7 +10,14 @@ import typer
 
 from pyprof.cli.inputs import Reading, Traces, reads_traces
 from pyprof.cli.questions import BandwidthGbs, PeakTflops, RecordedOn, WholeTrace, open_run
-from pyprof.errors import UsageError
+from pyprof.errors import OutputError, UsageError
+
+# A file of one of these names may be anyone's. It is replaced only if pyprof wrote it.
+_DEFAULT_REPORT, _DEFAULT_EXPORT = Path("report.html"), Path("trace.json.gz")
+
+
+def _not_ours(output: Path) -> OutputError:
+    return OutputError(f"{output} exists, and pyprof did not write it.", "Give -o another name.")
 
 
 def _check_output(
@@ -26,7 +33,10 @@ def _check_output(
 def report(
     reading: Reading,
     traces: Traces,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("report.html"),
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help=f"Default: {_DEFAULT_REPORT}."),
+    ] = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="TRACE", help="An earlier run to compare with.")
     ] = None,
@@ -41,9 +51,12 @@ def report(
 ) -> None:
     """Write one HTML file that opens with no server and no network."""
     from pyprof.analysis.base.hardware import Overrides
-    from pyprof.report.html import write_report
+    from pyprof.report.html import is_report, write_report
     from pyprof.report.report_data import report_data
 
+    if output is None and _DEFAULT_REPORT.exists() and not is_report(_DEFAULT_REPORT):
+        raise _not_ours(_DEFAULT_REPORT)
+    output = output or _DEFAULT_REPORT
     _check_output(output, (".html", ".htm"), reading, [*traces, *filter(None, [baseline])])
     data = report_data(
         open_run(reading, traces, whole_trace),
@@ -61,12 +74,22 @@ def export(
     reading: Reading,
     traces: Traces,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="A .json or .json.gz file.")
-    ] = Path("trace.json.gz"),
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help=f"A .json or .json.gz file. Default: {_DEFAULT_EXPORT}.",
+        ),
+    ] = None,
 ) -> None:
     """Write the whole timeline, with layers and lines, for Perfetto."""
+    from pyprof.parsers.opening.formats import is_export, looks_like_trace
     from pyprof.report.perfetto import write_perfetto
 
+    is_default, output = output is None, output or _DEFAULT_EXPORT
     _check_output(output, (".json", ".json.gz"), reading, traces)
+    if output.exists() and not is_export(output) and (is_default or looks_like_trace(output)):
+        raise _not_ours(output)
     events = write_perfetto(open_run(reading, traces), output)
     print(f"Wrote {events:,} events to {output}.", file=sys.stderr)

@@ -66,6 +66,16 @@ def render(data: Json) -> str:
     )
 
 
+def is_report(path: Path) -> bool:
+    """Whether pyprof wrote this page, which every release begins with the same policy."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(2000)
+    except OSError:
+        return False
+    return b"pyprof" in head and b"Content-Security-Policy" in head
+
+
 def write_report(data: Json, path: Path) -> None:
     page = render(data).encode(errors="replace")
     with atomic_file(path) as file:

@@ -1,11 +1,11 @@
 """All tables of one or many traces, as a folder of Parquet files.
 
-    pyprof.json           the version, and the parts in order
+    pyprof.json           the version, the parts in order, and the trace that each came from
     <table>/<part>.parquet
     _done/<part>          written once all of a part's tables are
+    .lock                 held while a run writes
 
-A part is one trace file. Nothing counts until pyprof.json lists it, so an interrupted run leaves
-the data set as it was.
+A part is one trace file. Nothing counts until pyprof.json lists it.
 """
 
 from __future__ import annotations
@@ -20,35 +20,36 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pyprof.errors import InputError, OutputError
+from pyprof.errors import InputError
 from pyprof.tables import schema, stored
 from pyprof.tables.atomic import atomic_file, cannot_write
 from pyprof.tables.writers import table_writer
 
 MANIFEST = "pyprof.json"
-_DONE = "_done"
-_PART_NAME = re.compile(r"part-[0-9a-f]{16}")
+DONE = "_done"
+LOCK = ".lock"
+PART_NAME = re.compile(r"part-[0-9a-f]{16}")
+_LARGEST_MANIFEST_BYTES = 2**25
 
 
 def is_dataset(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file() or (folder / _DONE).is_dir()
-
-
-def prepare(folder: Path) -> None:
+    """By what it holds, since a user's own folder can have a `pyprof.json` or a `_done` too."""
     try:
-        if folder.is_dir() and not is_dataset(folder) and any(folder.iterdir()):
-            raise OutputError(f"{folder} already holds other files.", "Name a new or empty folder.")
-        (folder / _DONE).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise cannot_write(folder, error) from error
+        read_manifest(folder)
+    except InputError:
+        return (folder / DONE).is_dir() and holds_only_parts(folder, beside=(MANIFEST,))
+    return True
 
 
-def discard_if_unused(folder: Path) -> None:
-    """Undo ``prepare`` after a run in which no part was written."""
-    if not (folder / MANIFEST).exists() and not any(folder.glob("*/*")):
-        for inner in folder.iterdir():
-            inner.rmdir()
-        folder.rmdir()
+def holds_only_parts(folder: Path, beside: Collection[str] = ()) -> bool:
+    """Drafts and the lock, which are hidden, are not looked at."""
+
+    def is_ours(entry: Path) -> bool:
+        if entry.name not in (DONE, *schema.TABLES) or not entry.is_dir():
+            return entry.name in beside
+        return all(PART_NAME.fullmatch(file.stem) for file in entry.glob("[!.]*"))
+
+    return all(map(is_ours, folder.glob("[!.]*")))
 
 
 def part_name(identity: object) -> str:
@@ -72,11 +73,16 @@ class StoredPart:
         return stored.row_count(self._file(name))
 
     def is_complete(self, tables: Collection[str]) -> bool:
-        files = (self.folder / _DONE / self.name, *map(self._file, tables))
+        files = (self.folder / DONE / self.name, *map(self._file, tables))
         return all(file.exists() for file in files)
+
+    def remove(self) -> None:
+        for file in (self.folder / DONE / self.name, *map(self._file, schema.TABLES)):
+            file.unlink(missing_ok=True)
 
     def write(self, tables: Collection[str], chunks: Iterable[tuple[str, pa.Table]]) -> None:
         try:
+            (self.folder / DONE).mkdir(exist_ok=True)
             with ExitStack() as stack:
                 writers = {}
                 for name in tables:
@@ -85,30 +91,39 @@ class StoredPart:
                     writers[name] = stack.enter_context(writer)
                 for name, chunk in chunks:
                     writers[name](chunk)
-            (self.folder / _DONE / self.name).touch()
+            (self.folder / DONE / self.name).touch()
         except OSError as error:
             raise cannot_write(self.folder, error) from error
 
 
-def publish(folder: Path, parts: Sequence[str]) -> None:
-    """Make these the data set's parts, and remove any others."""
+@dataclass(frozen=True)
+class Manifest:
+    parts: list[StoredPart]
+    # By part name. The first release did not note these.
+    traces: dict[str, str]
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    names = [part.name for part in manifest.parts]
+    content = {"version": schema.VERSION, "parts": names, "traces": manifest.traces}
     with atomic_file(folder / MANIFEST) as file:
-        file.write(json.dumps({"version": schema.VERSION, "parts": list(parts)}, indent=1).encode())
-    for inner in (_DONE, *schema.TABLES):
-        for path in (folder / inner).glob("part-*"):
-            if _PART_NAME.fullmatch(path.stem) and path.stem not in parts:
-                path.unlink()
+        file.write(json.dumps(content, indent=1).encode())
 
 
-def listed_parts(folder: Path) -> list[StoredPart]:
-    again = "Run pyprof-parse again; it skips what is done."
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        stored.check_version(manifest["version"], folder)
-        if not all(_PART_NAME.fullmatch(part) for part in manifest["parts"]):
+        if path.stat().st_size > _LARGEST_MANIFEST_BYTES:
+            raise ValueError("it is too large")
+        content = json.loads(path.read_bytes())
+        stored.check_version(content["version"], folder)
+        if not all(PART_NAME.fullmatch(name) for name in content["parts"]):
             raise ValueError("a part has a name that pyprof does not give")
+        traces = {name: str(trace) for name, trace in dict(content.get("traces", {})).items()}
     except FileNotFoundError as error:
+        again = "Run pyprof-parse again; it skips what is done."
         raise InputError(f"{folder} is an unfinished data set.", again) from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{folder / MANIFEST} is damaged: {error}.", again) from error
-    return [StoredPart(folder.absolute(), part) for part in manifest["parts"]]
+        again = "Remove it, and run pyprof-parse again; it skips what is done."
+        raise InputError(f"{path} is damaged: {error}.", again) from error
+    return Manifest([StoredPart(folder.absolute(), name) for name in content["parts"]], traces)

@@ -13,6 +13,8 @@ from pyprof.errors import InputError
 from pyprof.tables import schema
 
 PARQUET_MAGIC = b"PAR1"
+# The share of column names that a file without our metadata must have in common with a table.
+_LEAST_LIKENESS = 0.8
 
 
 def check_version(version: object, path: Path) -> None:
@@ -31,18 +33,48 @@ def _unreadable(path: Path, error: Exception) -> InputError:
 def table_in(path: Path) -> schema.Table:
     try:
         with path.open("rb") as file:
-            metadata = pyarrow.parquet.ParquetFile(file).schema_arrow.metadata or {}
+            stored = pyarrow.parquet.ParquetFile(file).schema_arrow
     except (OSError, pa.ArrowException) as error:
         raise _unreadable(path, error) from error
+    metadata = stored.metadata or {}
     if schema.VERSION_KEY not in metadata:
-        raise InputError(
-            f"{path} is Parquet, but pyprof did not write it.", "Pass the trace itself."
-        )
+        return _table_with_columns({*stored.names}, path)
     check_version(metadata[schema.VERSION_KEY].decode(errors="replace"), path)
     name = metadata.get(schema.TABLE_KEY, b"").decode(errors="replace")
     if name not in schema.TABLES:
         raise InputError(f"{path} holds an unknown table, {name[:40]}.", "Upgrade pyprof.")
     return schema.TABLES[name]
+
+
+def _table_with_columns(names: set[str], path: Path) -> schema.Table:
+    """pandas drops our metadata when it saves a table again."""
+
+    def likeness(table: schema.Table) -> float:
+        return len(names & {*table.arrow.names}) / len(names | {*table.arrow.names})
+
+    table = max(schema.TABLES.values(), key=likeness)
+    if likeness(table) < _LEAST_LIKENESS:
+        raise InputError(
+            f"{path} is Parquet, but not a table of pyprof's.", "Pass the trace itself."
+        )
+    return table
+
+
+def _as_declared(column: pa.ChunkedArray, field: pa.Field, path: Path) -> pa.ChunkedArray:
+    """pandas turns integers with nulls into floats, and gives text other types."""
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), field.type)])
+    if pa.types.is_floating(column.type):
+        import pyarrow.compute as pc
+
+        if pc.max(pc.abs(column)).as_py() > 2**53:
+            raise InputError(
+                f"{path} holds `{field.name}` as floats, which have lost its last digits.",
+                "Save it from pyprof.load(path).kernels, whose integers can be null.",
+            )
+    if pa.types.is_dictionary(field.type) and column.type != field.type:
+        return column.cast(pa.string()).dictionary_encode()
+    return column.cast(field.type)
 
 
 def row_count(path: Path) -> int:
@@ -69,7 +101,9 @@ def read_chunks(
                     yield chunk.replace_schema_metadata(wanted.metadata)
                     continue
                 arrays = [
-                    chunk[field.name] if field.name in present else pa.nulls(len(chunk), field.type)
+                    _as_declared(chunk[field.name], field, path)
+                    if field.name in present
+                    else pa.nulls(len(chunk), field.type)
                     for field in wanted
                 ]
                 yield pa.Table.from_arrays(arrays, schema=wanted)

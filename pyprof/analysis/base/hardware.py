@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -12,6 +13,7 @@ from pyprof.analysis.base.columns import derived
 from pyprof.analysis.base.run import Run, once_per_run
 from pyprof.cost import gpus
 from pyprof.cost.gpus import Peaks
+from pyprof.errors import UsageError
 
 _PRECISIONS = ("float64", "float32", "tf32", "float16", "float8", "int8")
 
@@ -23,6 +25,11 @@ class Overrides:
     recorded_on: str | None = None
     peak_tflops: float | None = None
     bandwidth_gbs: float | None = None
+
+    def __post_init__(self) -> None:
+        for what, value in (("peak rate", self.peak_tflops), ("bandwidth", self.bandwidth_gbs)):
+            if value is not None and not 0 < value < math.inf:
+                raise UsageError(f"The {what} cannot be {value:g}.", "Give a positive number.")
 
 
 NO_OVERRIDES = Overrides()
