@@ -23,6 +23,7 @@ from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins
 from pyprof.nvtx_patch.hooks.memory import Storages
 from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
 from pyprof.nvtx_patch.mode import dynamo, fused_inference, module_call, threads
+from pyprof.nvtx_patch.patching import warning_locations
 from pyprof.nvtx_patch.patching.interception import call_safely, reset_warnings
 from pyprof.nvtx_patch.patching.lost_hooks import LostHooks
 from pyprof.nvtx_patch.patching.objects import live_instances
@@ -55,6 +56,7 @@ class Capture:
         self._lost_hooks = LostHooks()
         # Each part is installed on its own, so that a fault in one leaves the others working.
         call_safely(self._lost_hooks.install, patches)
+        call_safely(warning_locations.install, patches)
         existing = live_instances(torch.optim.Optimizer)
         call_safely(optimizers.install, patches, writer, self._mode, existing, self._after_update)
         call_safely(

@@ -14,12 +14,15 @@ from pyprof.nvtx_patch.marking.arguments import ArgumentsKey, arguments_key, val
 from pyprof.nvtx_patch.marking.frames import NO_STACK, StackKey, frames_of, stack_key
 from pyprof.nvtx_patch.marking.operators import Operator
 from pyprof.nvtx_patch.patching.interception import Args, End, Kwargs, warn_once
+from pyprof.nvtx_patch.patching.recursion_limit import raise_limit, restore_limit
 from pyprof.nvtx_patch.patching.torch_internals import is_jit_tracing, next_sequence_number
 from pyprof.nvtx_patch.sinks.sink import Sink
 
 # NVTX never frees a registered text; with its key, one takes about 1.5 KB.
 MAX_TEXTS_WITH_ARGUMENTS = 100_000
 MAX_TEXTS = 150_000
+# Ranges nest this deep in a recursion, and in few models.
+_DEPTH_OF_A_RECURSION = 16
 
 Attributes = tuple[tuple[str, object], ...]
 
@@ -30,9 +33,10 @@ _OP = Kind.OP.value
 class _Nesting:
     """One thread's open ranges."""
 
-    __slots__ = ("enclosing_frame", "first_uncovered")
+    __slots__ = ("depth", "enclosing_frame", "first_uncovered")
 
     def __init__(self) -> None:
+        self.depth = 0
         # The intercepting frame of the innermost open range that has a stack.
         self.enclosing_frame: FrameType | None = None
         # The first sequence number that no marker covers. None while the last marker that carried
@@ -139,6 +143,9 @@ class MarkerWriter:
         self.sink.push(label, number)
         end = partial(self._pop, nesting, nesting.enclosing_frame, numbered)
         nesting.enclosing_frame = frame
+        nesting.depth += 1
+        if nesting.depth == _DEPTH_OF_A_RECURSION:
+            raise_limit()
         return end
 
     def _pop(self, nesting: _Nesting, enclosing_frame: FrameType | None, numbered: bool) -> None:
@@ -146,3 +153,6 @@ class MarkerWriter:
         if numbered and nesting.first_uncovered is None:
             nesting.first_uncovered = next_sequence_number()
         self.sink.pop()
+        nesting.depth -= 1
+        if nesting.depth == _DEPTH_OF_A_RECURSION - 1:
+            restore_limit()

@@ -7,6 +7,7 @@ only these layers' own ``forward`` methods are handed another when they look it 
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -49,6 +50,11 @@ def install(patches: Patches, mode: OperatorMode) -> None:
     def assign(module: ModuleType, value: object) -> None:
         namespace[_CHECK] = value
 
+    def by_name(module: ModuleType) -> tuple[object, ...]:
+        """cloudpickle knows a module by its exact class."""
+        return importlib.import_module, (module.__name__,)
+
     original = type(torch.overrides)
-    torch.overrides.__class__ = type("module", (original,), {_CHECK: property(look_up, assign)})
+    members = {_CHECK: property(look_up, assign), "__reduce__": by_name}
+    torch.overrides.__class__ = type("module", (original,), members)
     patches.on_undo(lambda: setattr(torch.overrides, "__class__", original))

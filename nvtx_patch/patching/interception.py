@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 from torch.compiler import is_dynamo_compiling
 
@@ -78,27 +78,45 @@ def call_safely(action: Callable[..., _Result], *args: object) -> _Result | None
             set_compiler_callback(compiler_callback)
 
 
+class _NotPickled(Generic[_Function]):
+    """Holds a function of capture's, and comes out of a pickle as None.
+
+    cloudpickle copies a wrapper on a class of the script's, with all that the wrapper refers to.
+    The copy only passes calls on, and loads where pyprof is not installed.
+    """
+
+    def __init__(self, call: _Function) -> None:
+        self.call = call
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+
+_safely = _NotPickled(call_safely)
+
+
 def intercepted(
     function: Callable[_Parameters, _Result], begin: Begin
 ) -> Callable[_Parameters, _Result]:
     """``function``, with the range that ``begin`` opens around each call."""
+    opener = _NotPickled(begin)
 
     # To inline the wrapper for an object made inside compiled code, torch.compile must understand
     # all that it closes over. A plain function it does; a bound method breaks the graph.
     def open_range(frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
-        return begin(frame, args, kwargs)
+        return opener.call(frame, args, kwargs)
 
     @functools.wraps(function)
     @never_compiled
     def wrapper(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or _safely is None:
             return function(*args, **kwargs)
-        end = call_safely(open_range, sys._getframe(), args, kwargs)
+        end = _safely.call(open_range, sys._getframe(), args, kwargs)
         try:
             return function(*args, **kwargs)
         finally:
             if end is not None:
-                call_safely(end)
+                _safely.call(end)
 
     return wrapper
 
