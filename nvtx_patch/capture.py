@@ -21,8 +21,9 @@ from pyprof.nvtx_patch.hooks import (
 )
 from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins
 from pyprof.nvtx_patch.hooks.memory import Storages
+from pyprof.nvtx_patch.hooks.optimizer_roles import OptimizerRoles
 from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
-from pyprof.nvtx_patch.mode import dynamo, fused_inference, module_call, threads
+from pyprof.nvtx_patch.mode import dynamo, fused_inference, threads
 from pyprof.nvtx_patch.patching import warning_locations
 from pyprof.nvtx_patch.patching.interception import call_safely, reset_warnings
 from pyprof.nvtx_patch.patching.lost_hooks import LostHooks
@@ -32,6 +33,7 @@ from pyprof.nvtx_patch.patching.private_names import Hook
 from pyprof.nvtx_patch.patching.torch_internals import is_available
 from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 from pyprof.nvtx_patch.sinks.sink import Sink
+from pyprof.nvtx_patch.step_events import StepEvents
 from pyprof.nvtx_patch.window import Window
 
 _Result = TypeVar("_Result")
@@ -52,31 +54,32 @@ class Capture:
         self._origins = KernelOrigins()
         self._marks_memory = memory
         self.storages = Storages(writer)
-        self.window = Window(writer, self._mark_calls)
+        roles = OptimizerRoles()
+        self.window = Window(writer, self._mark_calls, roles.has_unused)
+        self._modules = modules.ModuleHook(writer, self._mode)
+        events = self._events = StepEvents(self.window, writer, self._modules, roles.has_any)
         self._lost_hooks = LostHooks()
         # Each part is installed on its own, so that a fault in one leaves the others working.
         call_safely(self._lost_hooks.install, patches)
         call_safely(warning_locations.install, patches)
         existing = live_instances(torch.optim.Optimizer)
-        call_safely(optimizers.install, patches, writer, self._mode, existing, self._after_update)
         call_safely(
-            window_hooks.install, patches, self.window, sink, discard_capture, _has_optimizer
+            optimizers.install, patches, writer, self._mode, existing, roles, self._after_update
         )
+        call_safely(window_hooks.install, patches, self.window, events, sink, discard_capture)
+        _install(Hook.DATA_LOADER, data_loading.install, patches, writer, events.before_batch)
         call_safely(dynamo.install, patches, self._mode)
         _install(Hook.KERNEL_ORIGINS, self._origins.install, patches)
 
     def _mark_calls(self) -> Callable[[], None]:
         patches, writer, mode = Patches(), self._writer, self._mode
         call_safely(process.install, patches, writer, self._lost_hooks)
-        existing = live_instances(torch.nn.Module)
-        with module_call.patchable():
-            names = _install(Hook.MODULES, modules.install, patches, writer, mode, existing)
+        names = call_safely(self._modules.mark_calls, patches)
         _install(
             Hook.COMPILED_GRAPHS, inductor.install, patches, writer, mode, self._origins, names
         )
         _install(Hook.BACKWARD, backward.install, patches, writer, mode)
         _install(Hook.AUTOGRAD_FUNCTIONS, custom_operators.install, patches, writer)
-        _install(Hook.DATA_LOADER, data_loading.install, patches, writer)
         _install(Hook.COLLECTIVES, collectives.install, patches, writer)
         _install(Hook.EXTENSIONS, apex.install, patches, writer)
         _install(Hook.OPERATORS, threads.install, patches, mode)
@@ -88,12 +91,7 @@ class Capture:
             _install(Hook.MEMORY, self.storages.install, patches, names, not records_allocations)
         call_safely(mode.attach)
         patches.on_undo(mode.detach)
-
-        def unmark() -> None:
-            with module_call.patchable():
-                patches.undo()
-
-        return unmark
+        return patches.undo
 
     def mark_memory_too(self) -> None:
         if not self._marks_memory:
@@ -105,11 +103,11 @@ class Capture:
     def after_step_call(self) -> None:
         if not torch.compiler.is_compiling():
             call_safely(self.storages.after_step)
-            call_safely(self.window.after_step_call)
+            call_safely(self._events.after_step_call)
 
-    def _after_update(self, optimizer: int) -> None:
+    def _after_update(self, role: int) -> None:
         self.storages.after_step()
-        self.window.after_update(optimizer)
+        self._events.after_update(role)
 
     def wrap(self, owner: object, name: str) -> None:
         _install(Hook.EXTENSIONS, custom_operators.wrap, self._patches, self._writer, owner, name)
@@ -124,12 +122,9 @@ class Capture:
         """Undo every patch without writing to the sink. A wrapper still in use only passes calls on."""
         self.storages.is_detached = True
         self.window.stop_marking()
+        self._modules.report_model_calls(None)
         self._patches.undo()
 
 
 def _install(hook: Hook, install: Callable[..., _Result], *args: object) -> _Result | None:
     return call_safely(install, *args) if call_safely(is_available, hook) else None
-
-
-def _has_optimizer() -> bool:
-    return bool(live_instances(torch.optim.Optimizer))

@@ -7,71 +7,124 @@ from collections.abc import Callable
 
 import torch
 
-from pyprof.markers import Kind
+from pyprof.markers import END_EDGE, START_EDGE, Kind, Marker
 from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
 from pyprof.nvtx_patch.patching.interception import warn_once
+from pyprof.nvtx_patch.step_counter import Moment, StepCounter
+from pyprof.step_rules import RARE_OPTIMIZER_RATIO, Source
 
 _BACKWARD_CALLS_BEFORE_WARNING = 20
 _HOW_TO_COUNT = (
-    "Without a torch.optim optimizer, call pyprof.step() after each step, or leave out `skip` and "
-    "`steps`."
+    "Steps are counted from a torch.optim optimizer's updates, or from model calls in a program "
+    "that does not train. Call pyprof.step() after each step, or leave out `skip` and `steps`."
 )
 
 
-class Window:
-    """Turns marking on and off. ``mark`` installs what marks calls, and returns what removes it."""
+class _Plan:
+    """A window that is asked for in steps, and how far it has come."""
 
-    def __init__(self, writer: MarkerWriter, mark: Callable[[], Callable[[], None]]) -> None:
+    def __init__(self, skip: int, steps: int | None) -> None:
+        self.skip, self.steps = skip, steps
+        self.counter = StepCounter()
+        self.counted = 0
+        # None for a window that opened with the plan, or not yet.
+        self.opened: Moment | None = None
+        self.closed: Moment | None = None
+        self.withdrawn_windows = 0
+        self.is_finished = False
+
+    def steps_in_window(self, until: Moment) -> int | None:
+        """None if the window's start, or ``until``, has proved not to be where it should."""
+        end = self.counter.steps_until(until)
+        start = 0 if self.opened is None else self.counter.steps_until(self.opened)
+        return None if start is None or end is None or start < self.skip else end - start
+
+
+class Window:
+    """Turns marking on and off. ``mark`` installs what marks calls, and returns what removes it.
+
+    Early in a run, the count of steps can prove wrong. The window that it opened is then withdrawn,
+    and the next one tells the parser to leave it out.
+    """
+
+    def __init__(
+        self,
+        writer: MarkerWriter,
+        mark: Callable[[], Callable[[], None]],
+        has_unused_optimizer: Callable[[], bool],
+    ) -> None:
         self._writer = writer
         self._mark = mark
+        self._has_unused_optimizer = has_unused_optimizer
         self._unmark: Callable[[], None] | None = None
         self._range: object = None
+        self._is_open = False
         self._graph_range: object = None
         self._marks_for_graph = False
-        self.is_planned = False
-        self.prints_when_done = False
-        self._steps_to_skip = 0
-        self._steps_to_record: int | None = None
-        self._is_finishing = False
-        self._has_step_calls = False
+        self._plan: _Plan | None = None
         self._backward_calls = 0
-        # The optimizers in the order of their first updates; the last of them ends each step.
-        self._update_order: list[int] = []
-        self._knows_update_order = False
+        self.prints_when_done = False
+        # Called when ``counter`` has changed.
+        self.on_plan_change: Callable[[], None] = lambda: None
+
+    @property
+    def is_planned(self) -> bool:
+        return self._plan is not None
+
+    @property
+    def counter(self) -> StepCounter | None:
+        """None unless steps need counting."""
+        plan = self._plan
+        if plan is None or plan.is_finished or not (plan.skip or plan.steps):
+            return None
+        return plan.counter
 
     def plan(self, skip: int, steps: int | None) -> None:
         self.close()
-        self.is_planned, self._is_finishing = True, False
-        self._steps_to_skip, self._steps_to_record = skip, steps
+        self._plan, self._backward_calls = _Plan(skip, steps), 0
+        self.on_plan_change()
         if not skip:
             self.open()
 
     def end_plan(self) -> None:
-        if self._steps_to_skip:
+        plan, self._plan = self._plan, None
+        if plan is not None and self._is_open and plan.counted:
+            self._mark_end(plan, None)
+        self.close()
+        self.on_plan_change()
+        if plan is None or plan.withdrawn_windows:
+            return
+        # Model calls that were counted before the first backward pass were no steps.
+        counted = 0 if plan.counter.source is Source.BACKWARD_CALLS else plan.counted
+        if plan.skip and plan.opened is None:
+            later = max(plan.skip - counted, 1)
             warn_once(
                 "window",
-                f"nothing was recorded: the window was to open {self._steps_to_skip} steps later. "
-                + ("Lower `skip`." if self._counts_steps else _HOW_TO_COUNT),
+                f"nothing was recorded: the window was to open {later} steps later. "
+                + ("Lower `skip`." if counted else _HOW_TO_COUNT),
             )
-        elif self._steps_to_record and not self._counts_steps:
+        elif plan.steps and not counted and plan.closed is None:
             warn_once("window", f"the whole run was recorded, as no step ended. {_HOW_TO_COUNT}")
-        self.is_planned, self._steps_to_skip, self._steps_to_record = False, 0, None
-        self.close()
-
-    @property
-    def _counts_steps(self) -> bool:
-        return self._has_step_calls or bool(self._update_order)
 
     def before_backward(self, has_optimizer: Callable[[], bool]) -> None:
         """Warn early that no step is ever counted, since a long job would say so only at its end."""
         self._backward_calls += 1
-        is_waiting = (self._steps_to_skip or self._steps_to_record) and not self._counts_steps
         if (
-            is_waiting
-            and self._backward_calls == _BACKWARD_CALLS_BEFORE_WARNING
+            self._backward_calls == _BACKWARD_CALLS_BEFORE_WARNING
+            and (counter := self.counter) is not None
+            and counter.source is Source.BACKWARD_CALLS
             and not has_optimizer()
         ):
             warn_once("no steps", f"no step has ended so far, so the window waits. {_HOW_TO_COUNT}")
+
+    def before_update(self) -> None:
+        plan = self._plan
+        if plan is not None and plan.is_finished and plan.counter.source is Source.MODEL_CALLS:
+            warn_once(
+                "inference",
+                "the window holds model calls that came before the optimizer was made. To record "
+                "training, make the optimizer first, or set `skip` above the number of those calls.",
+            )
 
     def start_marking(self) -> None:
         if self._unmark is None:
@@ -86,17 +139,17 @@ class Window:
             unmark()
 
     def open(self) -> None:
-        if self._range is None:
+        if not self._is_open:
             # What marking notes as it starts, such as the tensors that exist, belongs in the window.
             self.stop_marking()
             self._writer.sink.open()
-            self._range = self._start(())
+            self._range, self._is_open = self._start(()), True
         self.start_marking()
 
     def close(self) -> None:
         self.stop_marking()
         self._end(self._range)
-        self._range = None
+        self._range, self._is_open = None, False
 
     def _start(self, attrs: Attributes) -> object:
         label = self._writer.label(Kind.WINDOW, "", attrs)
@@ -111,6 +164,7 @@ class Window:
         if self._writer.sink.links_graph_nodes:
             self._marks_for_graph = self._unmark is None
             self.start_marking()
+        if self._writer.active:
             self._graph_range = self._start((("graph", True),))
 
     def end_graph_capture(self) -> None:
@@ -119,42 +173,56 @@ class Window:
             self.stop_marking()
         self._graph_range, self._marks_for_graph = None, False
 
-    def after_step_call(self) -> None:
-        # A call right after an update that has been counted ends that same step.
-        is_counted = not self._has_step_calls and bool(self._update_order)
-        self._has_step_calls = True
-        if self._writer.active:
-            self._writer.mark(Kind.STEP)
-        if not is_counted:
-            self._advance()
-
-    def after_update(self, optimizer: int) -> None:
-        if self._has_step_calls or self._graph_range is not None:
+    def after_step(self, now: Moment | None) -> None:
+        """Takes what the counter made of an event: None unless a step ended."""
+        plan = self._plan
+        if plan is None or now is None or self._is_in_first_turn(plan):
             return
-        self._knows_update_order = self._knows_update_order or optimizer in self._update_order
-        if not self._knows_update_order:
-            self._update_order.append(optimizer)
-        if self._update_order == [optimizer] or (
-            self._knows_update_order and optimizer == self._update_order[-1]
-        ):
-            self._advance()
-
-    def _advance(self) -> None:
-        if self._steps_to_skip:
-            self._steps_to_skip -= 1
-            if not self._steps_to_skip:
+        plan.counted = plan.counter.steps_until(now) or 0
+        if self._has_proved_wrong(plan, now):
+            self.close()
+            plan.opened = plan.closed = None
+            plan.withdrawn_windows += 1
+        if plan.closed is not None:
+            if now != plan.closed and self._is_count_settled(plan):
+                self._finish(plan)
+        elif not self._is_open:
+            if plan.counted >= plan.skip:
+                plan.opened = now
                 self.open()
-        elif self._steps_to_record:
-            self._steps_to_record -= 1
-            if not self._steps_to_record:
-                self.close()
-                self._is_finishing = True
-        elif self._is_finishing:
-            self._finish()
+                # Installing the hooks takes longer than many a step, and is no part of one.
+                self._writer.mark_rare(Marker(Kind.EDGE, START_EDGE))
+        elif plan.steps and (plan.steps_in_window(now) or 0) >= plan.steps:
+            plan.closed = now
+            self._mark_end(plan, plan.steps)
+            self.close()
 
-    def _finish(self) -> None:
+    def _mark_end(self, plan: _Plan, steps: int | None) -> None:
+        count = plan.counter.describe(steps, plan.withdrawn_windows)
+        self._writer.mark_rare(Marker(Kind.EDGE, END_EDGE, attrs=count.as_attrs()))
+
+    def _has_proved_wrong(self, plan: _Plan, now: Moment) -> bool:
+        if plan.closed is not None:
+            return (plan.steps_in_window(plan.closed) or 0) < (plan.steps or 0)
+        if plan.opened is None or plan.steps_in_window(now) is not None:
+            return False
+        # A window without an end loses nothing by an early start, and much by a late withdrawal.
+        return bool(plan.steps) or sum(now.counts.values()) <= plan.skip + RARE_OPTIMIZER_RATIO
+
+    def _is_in_first_turn(self, plan: _Plan) -> bool:
+        is_first = plan.counter.source is Source.UPDATES and plan.counter.turns.most == 1
+        return is_first and self._has_unused_optimizer()
+
+    def _is_count_settled(self, plan: _Plan) -> bool:
+        turns = plan.counter.turns
+        if plan.counter.source is not Source.UPDATES or turns.most > RARE_OPTIMIZER_RATIO:
+            return True
+        return not (turns.is_single_turn() or self._has_unused_optimizer())
+
+    def _finish(self, plan: _Plan) -> None:
         """This comes a step after the window, so that other ranks have finished theirs."""
-        self._is_finishing = False
+        plan.is_finished = True
+        self.on_plan_change()
         if self.prints_when_done and torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self._writer.sink.close()

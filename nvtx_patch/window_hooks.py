@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -16,15 +17,16 @@ from pyprof.nvtx_patch.patching.torch_internals import (
 )
 from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 from pyprof.nvtx_patch.sinks.sink import Sink
+from pyprof.nvtx_patch.step_events import StepEvents
 from pyprof.nvtx_patch.window import Window
 
 
 def install(
     patches: Patches,
     window: Window,
+    events: StepEvents,
     sink: Sink,
     discard_capture: Callable[[], None],
-    has_optimizer: Callable[[], bool],
 ) -> None:
     def before(owner: object, name: str, action: Callable[..., None]) -> None:
         intercept(patches, owner, name, lambda frame, args, kwargs: action(*args[:1]))
@@ -42,10 +44,17 @@ def install(
 
     after(torch.cuda.profiler, "start", lambda: None if window.is_planned else window.open())
     before(torch.cuda.profiler, "stop", lambda: None if window.is_planned else window.close())
-    before(torch.cuda.CUDAGraph, "capture_begin", lambda _: window.begin_graph_capture())
-    after(torch.cuda.CUDAGraph, "capture_end", window.end_graph_capture)
+    graph = torch.cuda.CUDAGraph
+    before(graph, "capture_begin", lambda _: events.begin_graph_capture())
+    intercept(
+        patches,
+        graph,
+        "capture_end",
+        lambda frame, args, kwargs: partial(events.end_graph_capture, args[0]),
+    )
+    intercept(patches, graph, "replay", lambda frame, args, kwargs: events.begin_replay(args[0]))
     for entry in ENGINE_ENTRIES:
-        intercept_private(patches, entry, lambda *_: window.before_backward(has_optimizer))
+        intercept_private(patches, entry, lambda *_: events.before_backward())
     # A spawned loader worker imports torch or the script anew. Marking it would only slow it.
     intercept_private(patches, WORKER_LOOP, lambda *_: discard_capture())
     if isinstance(sink, EmbeddedSink):

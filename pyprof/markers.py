@@ -30,6 +30,8 @@ MAX_TEXT_BYTES = 32_000
 ALLOCATED_EARLIER = "allocated earlier"
 SAVED_FOR_BACKWARD = "saved for backward"
 
+START_EDGE, END_EDGE = "start", "end"
+
 _EMBEDDED_NAME = re.compile(DOMAIN + r"#([0-9]{1,9})#([0-9]{0,20})")
 
 
@@ -48,7 +50,8 @@ class Kind(enum.Enum):
     # An instant. Autograd nodes numbered from the payload on were made outside any marked operator.
     GAP = "gap"
     # A range of optimizer work. name: its class. attrs: action ("step", "zero_grad", "clip",
-    # "scale"); optimizer, the ordinal that tells a process's optimizers apart.
+    # "scale"); optimizer, the ordinal that tells a process's optimizers apart; for a step, role,
+    # which is shared by optimizers that stand in for one another.
     OPTIMIZER = "optimizer"
     # A range around the wait for one batch. attrs: the loader's configuration.
     DATA = "data"
@@ -59,6 +62,11 @@ class Kind(enum.Enum):
     PROCESS = "process"
     # A range around what the program asked to record. attrs: graph, for a CUDA graph's capture.
     WINDOW = "window"
+    # An instant in a window that is counted in steps. name: START_EDGE where its first step begins,
+    # if steps were skipped; END_EDGE where it ends. attrs, at the end: a step_rules.WindowCount.
+    EDGE = "edge"
+    # A range around the replay of a CUDA graph that bears on steps. attrs: a step_rules.GraphContents.
+    REPLAY = "replay"
     # An instant at which a storage is made or freed. Payload: its address. attrs: location; bytes,
     # negative for a free and 0 for a mere note; and if known, what it holds, its layer and name.
     MEMORY = "memory"

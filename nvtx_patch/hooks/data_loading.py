@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import FrameType
 
 from pyprof.markers import Kind
@@ -12,8 +13,11 @@ from pyprof.nvtx_patch.patching.late_imports import intercept_private
 from pyprof.nvtx_patch.patching.patches import Patches
 
 
-def install(patches: Patches, writer: MarkerWriter) -> None:
+def install(patches: Patches, writer: MarkerWriter, before_batch: Callable[[], None]) -> None:
+    """This outlasts windows, since ``before_batch`` can open one for the wait that follows."""
+
     def begin(frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
+        before_batch()
         if not writer.is_recording():
             return None
         return writer.begin(Kind.DATA, "DataLoader", _configuration(args[0]), frame)

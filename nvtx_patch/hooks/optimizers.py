@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from pyprof.markers import Kind
+from pyprof.nvtx_patch.hooks.optimizer_roles import OptimizerRoles
 from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
 from pyprof.nvtx_patch.mode.dynamo import DynamoAwareMode
 from pyprof.nvtx_patch.mode.optimizer_bookkeeping import is_torchs, only_drops_gradients
@@ -36,10 +37,11 @@ def install(
     writer: MarkerWriter,
     mode: DynamoAwareMode,
     existing: Iterable[Optimizer],
+    roles: OptimizerRoles,
     after_update: Callable[[int], None],
 ) -> None:
-    """``after_update`` is told each optimizer's ordinal as it finishes a step, recording or not."""
-    ranges = _OptimizerRanges(writer, mode, after_update)
+    """``after_update`` is told each optimizer's role as it finishes a step, recording or not."""
+    ranges = _OptimizerRanges(writer, mode, roles, after_update)
     patches.on_undo(ranges.deactivate)
 
     def patch(owner: object, name: str, begin: Begin) -> None:
@@ -62,6 +64,7 @@ def install(
                 begins = for_torchs if is_torchs(method) else for_any
                 if name in begins:
                     patch(owner, name, begins[name])
+        roles.add(optimizer)
 
     for optimizer in existing:
         patch_class_of(optimizer)
@@ -91,11 +94,16 @@ class _Thread(threading.local):
 
 class _OptimizerRanges:
     def __init__(
-        self, writer: MarkerWriter, mode: DynamoAwareMode, after_update: Callable[[int], None]
+        self,
+        writer: MarkerWriter,
+        mode: DynamoAwareMode,
+        roles: OptimizerRoles,
+        after_update: Callable[[int], None],
     ) -> None:
         self.is_in_use = True
         self._writer = writer
         self._mode = mode
+        self._roles = roles
         self._after_update = after_update
         self._thread = _Thread()
         self._ordinals: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
@@ -151,6 +159,8 @@ class _OptimizerRanges:
         outer = self._thread.action
         # A step that delegates, to `super()` or to an inner optimizer, is still one step.
         if outer == action or not self.is_in_use or is_compiling():
+            if outer == action == "step" and optimizer is not None:
+                self._roles.note_inner(optimizer)
             return None
         attrs: Attributes = (("action", action),)
         updated = None
@@ -158,17 +168,22 @@ class _OptimizerRanges:
             if optimizer not in self._ordinals:
                 self._ordinals[optimizer] = next(self._unused_ordinals)
             attrs += (("optimizer", self._ordinals[optimizer]),)
-            updated = self._ordinals[optimizer] if action == "step" else None
+            if action == "step":
+                updated = self._ordinals[optimizer], self._roles.role_of(optimizer)
+                attrs += (("role", updated[1]),)
         end_range = None
         if self._writer.is_recording():
             end_range = self._writer.begin(Kind.OPTIMIZER, name, attrs, frame)
         self._thread.action = action
         return partial(self._end, end_range, outer, updated)
 
-    def _end(self, end_range: End | None, outer: str | None, updated: int | None) -> None:
+    def _end(
+        self, end_range: End | None, outer: str | None, updated: tuple[int, int] | None
+    ) -> None:
         self._thread.action = outer
         if end_range is not None:
             end_range()
         if updated is not None:
-            self._ordinals_that_stepped.add(updated)
-            self._after_update(updated)
+            ordinal, role = updated
+            self._ordinals_that_stepped.add(ordinal)
+            self._after_update(role)

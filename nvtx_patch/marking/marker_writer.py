@@ -82,6 +82,14 @@ class MarkerWriter:
         label = self.label(kind, name, attrs, stack_key(frame.f_back, nesting.enclosing_frame))
         return self._push(nesting, label, frame, numbered)
 
+    def begin_without_stack(self, kind: Kind, attrs: Attributes) -> End | None:
+        """Open a range that is named for its kind, and is no part of the stacks of those inside."""
+        label = self.label(kind, kind.value, attrs)
+        if label is None:
+            return None
+        self.sink.push(label, None)
+        return self.sink.pop
+
     def mark(self, kind: Kind, attrs: Attributes = (), payload: int | None = None) -> None:
         label = self.label(kind, "", attrs)
         if label is not None:

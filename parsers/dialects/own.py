@@ -22,8 +22,14 @@ _LABEL_KINDS = {
     Kind.STEP: LabelKind.STEP_END,
     Kind.PROCESS: LabelKind.PROCESS,
     Kind.WINDOW: LabelKind.WINDOW,
+    Kind.EDGE: LabelKind.WINDOW,
+    Kind.REPLAY: LabelKind.STEP,
     Kind.MEMORY: LabelKind.MEMORY,
 }
+
+
+def is_replay(label: Label) -> bool:
+    return label.kind is LabelKind.STEP and label.name == Kind.REPLAY.value
 
 
 def read(text: str) -> Label | None:

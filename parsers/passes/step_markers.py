@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from pyprof.parsers.passes.processes import Process
+from pyprof.parsers.passes.step_evidence import StepEvidence, Windows, graph_contents
 from pyprof.parsers.passes.steps import Steps, steps_of
-from pyprof.parsers.raw.events import OPEN, ThreadSpans
+from pyprof.parsers.raw.events import OPEN
 from pyprof.parsers.raw.labels import Label, LabelKind
-from pyprof.tables.rows import NONE, Array, Bools, Int32s, Interner, padded
-
-# An optimizer that steps this many times less often than another does not define the step.
-_RARE_OPTIMIZER_RATIO = 10
-
-
-@dataclass(frozen=True)
-class StepEvidence(ThreadSpans):
-    """Ranges that bear on steps, ordered by start."""
-
-    label: Int32s
-    # For a module's call: whether an operator inside it has a sequence number.
-    in_grad_mode: Bools
+from pyprof.step_rules import Source, Turns, best_source
+from pyprof.tables.rows import NONE, Array, padded
 
 
 def is_named(label: Label, pattern: str | None) -> bool:
@@ -35,10 +25,14 @@ def is_named(label: Label, pattern: str | None) -> bool:
 
 
 class MarkedSteps:
-    def __init__(self, evidence: StepEvidence, labels: list[Label], process: Process) -> None:
-        self._evidence = evidence
+    def __init__(
+        self, evidence: StepEvidence, labels: list[Label], process: Process, model: str | None
+    ) -> None:
         self._labels = {label: labels[label] for label in np.unique(evidence.label).tolist()}
         self._process = process
+        self._windows = Windows(evidence, self._labels)
+        self._evidence = self._windows.outside_captures
+        self._model = (self._windows.count and self._windows.count.model) or model
 
     def _outermost(self, wanted: Callable[[Label], bool]) -> StepEvidence:
         ids = [identifier for identifier, label in self._labels.items() if wanted(label)]
@@ -47,32 +41,51 @@ class MarkedSteps:
         return rows.take((rows.start >= covered_until) & (rows.end > covered_until))
 
     def _of_kind(self, kind: LabelKind) -> StepEvidence:
-        return self._outermost(lambda label: label.kind is kind)
+        return self._outermost(lambda label: label.kind is kind and not graph_contents(label))
+
+    def _backward_calls(self) -> StepEvidence:
+        return self._outermost(lambda label: label.kind is LabelKind.BACKWARD or _trains(label))
+
+    def _model_calls(self) -> StepEvidence:
+        def calls_model(label: Label) -> bool:
+            if contents := graph_contents(label):
+                return self._model in contents.models
+            return label.kind is LabelKind.MODULE and label.name == self._model
+
+        calls = self._outermost(calls_model)
+        training = [number for number, label in self._labels.items() if _trains(label)]
+        return replace(calls, in_grad_mode=calls.in_grad_mode | np.isin(calls.label, training))
 
     def find(self, step_range: str | None) -> Steps:
-        kind = "training" if self._process.has(LabelKind.NODE, LabelKind.BACKWARD) else None
+        trains = self._process.has(LabelKind.NODE, LabelKind.BACKWARD)
+        kind = "training" if trains or any(map(_trains, self._labels.values())) else None
         if step_range:
             named = self._outermost(lambda label: is_named(label, step_range))
             return steps_of(named.start, named.end, kind, f"the range {step_range}")
-        if len(marks := self._of_kind(LabelKind.STEP_END)):
-            return self._ending_at(marks.end, kind or "inference", "pyprof.step()")
-        if len(ranges := self._of_kind(LabelKind.STEP)):
+        marks = self._of_kind(LabelKind.STEP_END)
+        if not len(marks) and len(ranges := self._of_kind(LabelKind.STEP)):
             start, end = _without_stub(ranges.start, ranges.end)
             return steps_of(start, end, kind or "inference", "ProfilerStep")
-        if len(ends := self._optimizer_cycle_ends()):
-            training = self._ending_at(ends, "training", "optimizer steps")
-        else:
-            ends = self._of_kind(LabelKind.BACKWARD).end
-            training = self._ending_at(ends, "training", "backward calls")
-        trailing = self._inference_steps(int(ends.max(initial=-OPEN)), kind)
-        return self._with_evaluation_apart(training) + trailing
+        ends_by = {
+            Source.STEP_CALLS: marks.end,
+            Source.UPDATES: self._optimizer_cycle_ends(),
+            Source.BACKWARD_CALLS: self._backward_calls().end,
+        }
+        source = best_source(source for source, ends in ends_by.items() if len(ends))
+        if source is Source.MODEL_CALLS:
+            return self._windows.trimmed(self._inference_steps(-OPEN, kind), source)
+        ends = ends_by[source]
+        if source is Source.STEP_CALLS:
+            return self._ending_at(ends, kind or "inference", source)
+        training = self._with_evaluation_apart(self._ending_at(ends, "training", source))
+        return training + self._inference_steps(int(ends.max()), kind)
 
     def _with_evaluation_apart(self, training: Steps) -> Steps:
         """Model calls without grad mode, ahead of a step's own, are inference steps.
 
         That is unless most steps have them, as when a model generates what it then learns from.
         """
-        calls = self._of_kind(LabelKind.MODULE)
+        calls = self._model_calls()
         step = training.number(calls.start)
         first_with_grad = np.full(len(training.start) + 1, OPEN)
         np.minimum.at(first_with_grad, step[calls.in_grad_mode], calls.start[calls.in_grad_mode])
@@ -85,7 +98,7 @@ class MarkedSteps:
         start = training.start.copy()
         start[step[resumes]] = begins[resumes]
         following = begins[np.flatnonzero(evaluates) + 1]
-        inference = steps_of(begins[evaluates], following, "inference", "model calls")
+        inference = steps_of(begins[evaluates], following, "inference", Source.MODEL_CALLS.value)
         both = Steps(start, training.end, training.kinds, training.sources) + inference
         order = np.argsort(both.start, kind="stable")
         kinds, sources = ([listed[i] for i in order] for listed in (both.kinds, both.sources))
@@ -97,44 +110,28 @@ class MarkedSteps:
         wait = padded(waits, -OPEN)[np.searchsorted(waits, calls.start) - 1]
         return np.where(wait > np.append(-OPEN, calls.end[:-1]), wait, calls.start)
 
-    def _ending_at(self, ends: Array, kind: str, source: str) -> Steps:
-        if not len(ends):
-            return steps_of(ends, ends, kind, source)
+    def _ending_at(self, ends: Array, kind: str, source: Source) -> Steps:
         first = self._process.first_forward
         first = first if first < ends[0] else self._process.start
-        return steps_of(np.append(first, ends[:-1]), ends, kind, source)
+        steps = steps_of(np.append(first, ends[:-1]), ends, kind, source.value)
+        return self._windows.trimmed(self._windows.with_true_starts(steps), source)
 
     def _optimizer_cycle_ends(self) -> Array:
-        """Where optimizers take turns, a step ends with the one that came last in the first turn."""
-        updates = self._outermost(
-            lambda label: label.kind is LabelKind.OPTIMIZER and label.attr("action") == "step"
-        )
-        identities: Interner[str] = Interner()
-        identity = np.array(
-            [
-                identities(f"{self._labels[label].name} {self._labels[label].attr('optimizer')}")
-                for label in updates.label.tolist()
-            ],
-            int,
-        )
-        uses = np.bincount(identity)
-        if 1 < len(uses) == len(identity) <= 4:  # a single turn of a few optimizers
-            return updates.end[-1:]
-        first, last = np.full(len(uses), OPEN), np.zeros(len(uses), int)
-        np.minimum.at(first, identity, np.arange(len(identity)))
-        np.maximum.at(last, identity, np.arange(len(identity)))
-        closes = np.ones(len(uses), bool)
-        for one in np.flatnonzero(uses > 1):
-            follows = (first > first[one]) & (first < last[one])
-            closes[one] = not (follows & (uses * _RARE_OPTIMIZER_RATIO >= uses[one])).any()
-        ends: Array = updates.end[closes[identity]]
+        roles = {number: _updating_roles(label) for number, label in self._labels.items()}
+        updates = self._outermost(lambda label: bool(_updating_roles(label)))
+        labels = updates.label.tolist()
+        closing: set[int | str] = set(self._windows.count.closing if self._windows.count else ())
+        closing = closing or set(Turns(role for n in labels for role in roles[n]).closing())
+        ends: Array = updates.end[
+            np.array([not closing.isdisjoint(roles[n]) for n in labels], bool)
+        ]
         return ends
 
     def _inference_steps(self, after: int, kind: str | None) -> Steps:
         """One step for each call of the model, from the wait for its batch on."""
         calls, waits, backward = (
             rows.take(rows.start >= after)
-            for rows in map(self._of_kind, (LabelKind.MODULE, LabelKind.DATA, LabelKind.BACKWARD))
+            for rows in (self._model_calls(), self._of_kind(LabelKind.DATA), self._backward_calls())
         )
         is_whole_trace = after == -OPEN
         kind = kind if is_whole_trace and kind else "inference"
@@ -142,9 +139,25 @@ class MarkedSteps:
             return steps_of(np.empty(0, int), np.empty(0, int), kind, "")
         if len(calls):
             start = np.maximum(self._beginnings(calls), after)
-            return steps_of(start, np.append(start[1:], self._process.end), kind, "model calls")
+            end = self._windows.cut_short(start, np.append(start[1:], self._process.end))
+            return steps_of(start, end, kind, Source.MODEL_CALLS.value)
         end = np.append(waits.start[1:], self._process.end)
         return steps_of(*_without_stub(waits.start, end), kind, "loader batches")
+
+
+def _trains(label: Label) -> bool:
+    """Whether this is the replay of a graph that holds a backward pass."""
+    contents = graph_contents(label)
+    return contents is not None and contents.has_backward
+
+
+def _updating_roles(label: Label) -> tuple[int | str, ...]:
+    if contents := graph_contents(label):
+        return contents.updates
+    if label.kind is not LabelKind.OPTIMIZER or label.attr("action") != "step":
+        return ()
+    role = label.attr("role")
+    return (role if isinstance(role, int) else f"{label.name} {label.attr('optimizer')}",)
 
 
 def _without_stub(start: Array, end: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from pyprof.errors import UsageError
 from pyprof.parsers.passes.kernel_pattern import find_pattern
 from pyprof.parsers.passes.processes import TraceOverview
-from pyprof.parsers.passes.step_markers import MarkedSteps, StepEvidence, is_named
+from pyprof.parsers.passes.step_evidence import StepEvidence, graph_contents, window_count
+from pyprof.parsers.passes.step_markers import MarkedSteps, is_named
 from pyprof.parsers.passes.steps import Steps, steps_of
 from pyprof.parsers.raw.events import OPEN, Ranges
 from pyprof.parsers.raw.labels import Label, LabelKind, per_label
 from pyprof.parsers.raw.trace import RawTrace
-from pyprof.tables.rows import NONE, Array, Interner
+from pyprof.step_rules import main_model
+from pyprof.tables.rows import NONE, Array
 
 _STEP_KINDS = (
     LabelKind.STEP_END,
@@ -22,6 +25,7 @@ _STEP_KINDS = (
     LabelKind.OPTIMIZER,
     LabelKind.BACKWARD,
     LabelKind.DATA,
+    LabelKind.WINDOW,
 )
 
 
@@ -31,13 +35,14 @@ def find_steps(
     """Steps by process key, for the workers that have any."""
     if step_range and not any(is_named(label, step_range) for label in raw.labels):
         raise _no_such_range(raw, step_range)
-    evidence = _gather_evidence(raw, overview.end, step_range)
+    model = _main_model(raw)
+    evidence = _gather_evidence(raw, overview.end, step_range, model)
     found = {}
     for key, process in overview.processes.items():
         if process.rank is None:
             continue
         own = evidence.take(evidence.process == key)
-        steps = MarkedSteps(own, raw.labels, process).find(step_range)
+        steps = MarkedSteps(own, raw.labels, process, model).find(step_range)
         if not len(steps.start) and not step_range and process.devices:
             pattern = find_pattern(raw, key, overview.autograd_threads)
             # A short slice of inference through operator markers mostly repeats by layer.
@@ -59,13 +64,15 @@ def _no_such_range(raw: RawTrace, step_range: str) -> UsageError:
     )
 
 
-def _gather_evidence(raw: RawTrace, trace_end: int, step_range: str | None) -> StepEvidence:
-    model = _main_model(raw)
+def _gather_evidence(
+    raw: RawTrace, trace_end: int, step_range: str | None, model: str | None
+) -> StepEvidence:
+    models = {model, *(count.model for count in map(window_count, raw.labels) if count)}
 
     def is_evidence(label: Label) -> bool:
         return (
             label.kind in _STEP_KINDS
-            or (label.kind is LabelKind.MODULE and label.name == model)
+            or (label.kind is LabelKind.MODULE and label.name in models)
             or is_named(label, step_range)
         )
 
@@ -97,14 +104,21 @@ def _in_grad_mode(raw: RawTrace, ranges: Ranges) -> Array:
 
 def _main_model(raw: RawTrace) -> str | None:
     """The module that takes the most time, which is one that no other encloses."""
-    names: Interner[str] = Interner()
-    name = per_label(
-        raw.labels, lambda x: names(x.name) if x.kind is LabelKind.MODULE else NONE, int
-    )
-    if not names.values:
+    called = {number: _models_of(label) for number, label in enumerate(raw.labels)}
+    if not any(called.values()):
         return None
-    total = np.zeros(len(names.values) + 1)
+    by_label = np.zeros(len(raw.labels) + 1)
     for ranges in raw.ranges.scan():
         length = np.where(ranges.end == OPEN, 0, ranges.end - ranges.start)
-        total += np.bincount(name[ranges.label] + 1, length, len(total))
-    return names[int(total[1:].argmax())]
+        by_label += np.bincount(ranges.label + 1, length, len(by_label))
+    time: defaultdict[str, float] = defaultdict(float)
+    for number, names in called.items():
+        for name in names:
+            time[name] += by_label[number + 1]
+    return main_model(time)
+
+
+def _models_of(label: Label) -> tuple[str, ...]:
+    if label.kind is LabelKind.MODULE:
+        return (label.name,)
+    return contents.models if (contents := graph_contents(label)) else ()

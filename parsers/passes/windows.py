@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
+
 import numpy as np
 
+from pyprof.markers import END_EDGE
 from pyprof.parsers.raw.events import OPEN, Ranges, WorkKind
 from pyprof.parsers.raw.labels import LabelKind, per_label
 from pyprof.parsers.raw.trace import RawTrace
+from pyprof.step_rules import WindowCount
 from pyprof.tables.rows import Array, padded
 
 
@@ -19,6 +23,7 @@ def keep_to_windows(raw: RawTrace) -> None:
     if LabelKind.WINDOW not in kind:
         return
     windows = raw.ranges.select(lambda ranges: kind[ranges.label] == LabelKind.WINDOW)
+    windows = _without_withdrawn(raw, windows)
     for_graph = per_label(raw.labels, lambda label: bool(label.attr("graph")), bool)
     asked = windows.take(~for_graph[windows.label])
     if not len(asked):
@@ -33,6 +38,21 @@ def keep_to_windows(raw: RawTrace) -> None:
         left_out = ~kept & (work.kind == WorkKind.KERNEL)
         raw.diagnostics.add("kernel_outside_window", np.count_nonzero(left_out))
         raw.launched.append(work.take(kept))
+
+
+def _without_withdrawn(raw: RawTrace, marks: Ranges) -> Ranges:
+    """The windows among ``marks``, but for those that capture opened on a count that proved wrong."""
+    is_edge = per_label(raw.labels, lambda label: bool(label.name), bool)[marks.label]
+    windows, edges = marks.take(~is_edge), marks.take(is_edge)
+    windows = windows.take(np.argsort(windows.start))
+    is_asked = per_label(raw.labels, lambda label: not label.attr("graph"), bool)[windows.label]
+    kept = np.ones(len(windows), bool)
+    for process, time, label in zip(edges.process, edges.start, edges.label, strict=True):
+        if raw.labels[label].name == END_EDGE:
+            count = WindowCount.from_attrs(json.loads(raw.labels[label].attrs))
+            begun = is_asked & (windows.process == process) & (windows.start <= time)
+            kept[np.flatnonzero(begun)[-1 - count.replaces : -1]] = False
+    return windows.take(kept)
 
 
 def _overlaps(windows: Ranges, process: Array, start: Array, end: Array) -> Array:

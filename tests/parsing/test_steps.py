@@ -30,13 +30,61 @@ def test_set_up_comes_before_step_zero_and_evaluation_after_training(export):
 
 @pytest.mark.parametrize(
     ("order", "steps"),
-    [("ABAB", "0011"), ("AABAAB", "000111"), ("AB", "00"), ("AABB", "0123"), ("AAA", "012")],
+    [
+        ("AAAB", "0000"),
+        ("ABAB", "0011"),
+        ("AABAAB", "000111"),
+        ("AB", "00"),
+        ("AABB", "0123"),
+        ("AAA", "012"),
+    ],
 )
 def test_optimizers_that_take_turns_share_a_step(export, order, steps):
     for position, optimizer in enumerate(order):
         model_call(export, 100 * position)
         update(export, 100 * position + 50, "AB".index(optimizer))
     assert values(export.load().kernels.step) == list(map(int, steps))
+
+
+def test_optimizers_with_one_role_are_one_optimizer(export):
+    for position in range(3):
+        model_call(export, 100 * position)
+        attrs = {"action": "step", "optimizer": position, "role": 0}
+        export.marker(100 * position + 50, 100 * position + 60, "optimizer", "SGD", attrs=attrs)
+    assert values(export.load().kernels.step) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("contents", "kind", "edges"),
+    [
+        ({"updates": [0], "backward": True}, "training", [(100, 160), (300, 420), (420, 520)]),
+        ({"models": ["Net"]}, "inference", [(100, 200), (400, 500), (500, 520)]),
+    ],
+)
+def test_a_graphs_replays_are_steps_and_its_capture_is_in_none(export, contents, kind, edges):
+    export.marker(200, 300, "window", attrs={"graph": True})
+    for start in (100, 210):
+        export.marker(start, start + 20, "module", "Net")
+        if kind == "training":
+            update(export, start + 50)
+    for start in (400, 500):
+        export.marker(start, start + 20, "replay", "replay", attrs=contents)
+        export.launch(start + 5)
+    trace = export.load()
+    assert list(zip(trace.steps.start_ns, trace.steps.end_ns, strict=True)) == edges
+    assert (set(trace.steps.kind), values(trace.kernels.step)) == ({kind}, [1, 2])
+
+
+@pytest.mark.parametrize("wrong", [None, "text", -1, 2**70, [[]], {"a": 1}])
+def test_malformed_counts_and_replays_are_passed_over(export, wrong):
+    export.marker(0, 300, "window")
+    names = ("source", "steps", "closing", "model", "replaces", "updates", "backward", "models")
+    export.marker(10, 20, "replay", "replay", attrs=dict.fromkeys(names, wrong))
+    export.marker(290, None, "edge", "end", attrs=dict.fromkeys(names, wrong))
+    for start in (100, 200):
+        model_call(export, start)
+        update(export, start + 50)
+    assert values(export.load().kernels.step) == [0, 1]
 
 
 def test_without_an_optimizer_backward_calls_end_steps(export):

@@ -1,0 +1,28 @@
+"""A whole training step in one CUDA graph: eager steps to warm up, the capture, then replays."""
+
+import sys
+
+import torch
+from torch import nn
+
+warm_up, replays, batch, width, hidden = map(int, sys.argv[1:])
+model = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width)).cuda()
+optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable=True)
+inputs = torch.ones(batch, width, device="cuda")
+
+
+def step():
+    model(inputs).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+with torch.cuda.stream(torch.cuda.Stream()):
+    for _ in range(warm_up):
+        step()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    step()
+for _ in range(replays):
+    graph.replay()
+torch.cuda.synchronize()

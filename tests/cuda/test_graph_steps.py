@@ -1,0 +1,43 @@
+"""A whole step in one CUDA graph: each replay is a step, and the capture is none."""
+
+import pytest
+
+import pyprof
+from tests.cuda.answer_key import PROGRAMS
+
+pytestmark = pytest.mark.slow
+
+WARM_UP, REPLAYS, BATCH, WIDTH, HIDDEN = 2, 6, 8, 32, 48
+# The input needs no gradient, so the first layer's backward pass has one product.
+PRODUCTS = {
+    ("Sequential.0", "forward"): 1,
+    ("Sequential.2", "forward"): 1,
+    ("Sequential.2", "backward"): 2,
+    ("Sequential.0", "backward"): 1,
+}
+
+
+@pytest.mark.parametrize("recorder", ["nsys", "embedded"])
+@pytest.mark.parametrize(
+    ("window", "steps"),
+    [([], WARM_UP + REPLAYS), (["--skip", WARM_UP + 1, "--steps", 3], 3)],
+    ids=["whole run", "window"],
+)
+def test_each_replay_is_a_step(device, tmp_path, recorder, window, steps):
+    program = [PROGRAMS / "one_graph.py", WARM_UP, REPLAYS, BATCH, WIDTH, HIDDEN]
+    options = ["--recorder", recorder, *window, "-o", tmp_path / "out"]
+    done = device.succeed("pyprof", "run", *options, *program)
+    assert "RuntimeWarning" not in done.stderr
+    trace = pyprof.load(tmp_path / "out")
+    assert trace.steps.kind.tolist() == ["training"] * steps
+
+    kernels = trace.kernels
+    updates = kernels[kernels.kernel_name.str.contains("FusedAdam")]
+    assert updates.step.tolist() == list(range(steps))
+    if device.is_simulated:  # where a product is one kernel
+        products = kernels[kernels.category == "gemm"]
+        assert products.step.tolist() == sorted([*range(steps)] * sum(PRODUCTS.values()))
+    if recorder == "nsys":  # the embedded recorder cannot tie a replayed kernel to its capture
+        last = kernels[(kernels.step == steps - 1) & (kernels.category == "gemm")]
+        flops = last.groupby(["layer", "phase"], observed=True).flops.sum().to_dict()
+        assert flops == {key: n * 2 * BATCH * WIDTH * HIDDEN for key, n in PRODUCTS.items()}
