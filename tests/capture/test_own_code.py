@@ -5,7 +5,6 @@ import importlib
 import sys
 import types
 
-import pytest
 import torch
 from torch import nn
 
@@ -47,14 +46,6 @@ def call_that_dynamo_sees():
     seen = vars(nn.Module)["__call__"]
     module_call.end_stable_call()
     return seen
-
-
-@pytest.fixture
-def torchs_call(monkeypatch):
-    """As in a new process. What an earlier compilation left on ``Module`` is put back afterwards."""
-    monkeypatch.setattr(module_call, "_present_call", nn.Module._wrapped_call_impl)
-    monkeypatch.setattr(nn.Module, "__call__", nn.Module._wrapped_call_impl)
-    return nn.Module._wrapped_call_impl
 
 
 def test_dynamo_is_not_shown_our_patch_of_module_call(torchs_call):

@@ -166,7 +166,7 @@ def shown(*filters):
         ([("error", ""), ("default", __name__)], 6),
     ],
 )
-def test_warnings_cite_the_same_lines_and_meet_the_same_filters(filters, count):
+def test_warnings_cite_the_same_lines_and_meet_the_same_filters(torchs_call, filters, count):
     expected, filters_before = shown(*filters), list(warnings.filters)
     session.start(MemorySink())
     assert shown(*filters) == expected

@@ -292,8 +292,8 @@ def test_a_graph_captured_before_the_window_is_marked():
 
 def test_kernels_outside_the_window_are_counted_and_left_out(export):
     export.marker(100, 200, "window")
-    for time in (50, 150, 250):
-        export.launch(time, delay=500)
+    for launch in (50, 150, 250):
+        export.launch(launch, delay=500)
     trace = export.load()
     assert values(trace.kernels.launch_ns) == [150]
     assert oddities(trace)["kernel_outside_window"] == 2
