@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NSYS_PACKAGE := nsight-compute=2026.1.0.9
+OLD_NSYS_PACKAGE := nsight-compute=2024.3.2.3
 # Expanded when a recipe runs, so that it finds an nsys which the `nsys` target has just installed.
 NSYS = $$(command -v nsys || ls -d "$(CURDIR)"/.nsys/nsight-compute-*/host/target-linux-*/nsys 2>/dev/null)
 CUDA_VENV := .venv-cuda
@@ -12,7 +13,7 @@ CUDA_TESTS_VENV := $(if $(HAS_DEVICE),$(CUDA_VENV),$(VENV))
 # It needs torchvision, which only the CUDA environment has.
 RESNET_TEST := tests/stacks/test_resnet.py
 
-.PHONY: demo test test-fast test-cuda record-fixtures bytecode lint nsys chromium docs bench bench-large
+.PHONY: demo test test-fast test-cuda record-fixtures bytecode lint nsys nsys-old soak chromium docs bench bench-large
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -28,6 +29,17 @@ nsys:
 	        "$$conda" create -y -q -p "$(CURDIR)/.nsys" --override-channels -c conda-forge $(NSYS_PACKAGE) \
 	            || echo "Could not install nsys." >&2; \
 	    else echo "nsys is not on PATH, and there is no micromamba or conda to install it with." >&2; fi; \
+	fi
+
+# The version that many clusters have. nsys needs none of the package's dependencies.
+nsys-old:
+	@if [ -z "$$PYPROF_OLD_NSYS" ] && ! ls .nsys-2024.3/nsight-compute-*/host/target-linux-*/nsys >/dev/null 2>&1; then \
+	    conda=$$(command -v micromamba || command -v conda); \
+	    if [ -n "$$conda" ]; then \
+	        echo "Installing nsys 2024.3 from conda-forge into .nsys-2024.3"; \
+	        "$$conda" create -y -q -p "$(CURDIR)/.nsys-2024.3" --override-channels -c conda-forge --no-deps \
+	            $(OLD_NSYS_PACKAGE) || echo "Could not install nsys 2024.3." >&2; \
+	    else echo "There is no micromamba or conda to install nsys 2024.3 with." >&2; fi; \
 	fi
 
 # The report's tests drive the system's Chromium. Only root can install it unasked.
@@ -53,7 +65,7 @@ bytecode:
 	$(PYTHON) -m compileall -q pyprof parsers nvtx_patch
 
 test:
-	$(MAKE) --no-print-directory -j4 lint $(CUDA_TESTS_VENV)/.installed nsys chromium bytecode
+	$(MAKE) --no-print-directory -j4 lint $(CUDA_TESTS_VENV)/.installed nsys nsys-old chromium bytecode
 	$(BIN)/pytest -n 2 --dist loadfile --ignore $(RESNET_TEST)
 	$(if $(HAS_DEVICE),$(CUDA_VENV)/bin/python -m pytest $(RESNET_TEST))
 
@@ -62,6 +74,9 @@ test-fast: $(VENV)/.installed nsys bytecode
 
 test-cuda: $(CUDA_TESTS_VENV)/.installed nsys bytecode
 	$(CUDA_TESTS_VENV)/bin/python -m pytest tests/cuda $(RESNET_TEST)
+
+soak: $(VENV)/.installed nsys bytecode
+	PYPROF_SOAK=$(or $(JOBS),20) $(BIN)/pytest tests/running/test_soak.py
 
 record-fixtures: $(CUDA_TESTS_VENV)/.installed nsys
 	$(CUDA_TESTS_VENV)/bin/python -m tests.cuda.record_fixtures $(if $(FOLDER),--folder "$(FOLDER)")

@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 VARIABLE = "PYPROF_RUN"
-# The name of the range that nsys is told to record.
-CAPTURE_RANGE = "recording"
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,10 @@ class RunSettings:
     memory: bool = False
     # The folder for the embedded recorder's traces; None under nsys.
     embedded_folder: str | None = None
+    exit_after: bool = False
+    roster_folder: str | None = None
+    # Whether a launcher inside this run set LOCAL_WORLD_SIZE, and not one that started pyprof.
+    holds_local_ranks: bool = True
 
     def environment(self) -> dict[str, str]:
         """The current environment, changed so that every Python process starts capture."""

@@ -9,7 +9,7 @@ import itertools
 import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,11 +21,13 @@ from pyprof.nvtx_patch.sinks.sink import Sink, attached_profiler
 
 if TYPE_CHECKING:
     from pyprof.nvtx_patch.capture import Capture
+    from pyprof.nvtx_patch.participant import Participant
 
 # How many steps to skip, and how many to record.
 _Plan = tuple[int, int | None]
 
 _capture: Capture | None = None
+_participant: Participant | None = None
 _recordings = itertools.count()
 _wrapped: list[tuple[Callable[[], object], str]] = []
 
@@ -100,6 +102,7 @@ def _start_where_wanted(
     output: str | os.PathLike[str] | None, plan: _Plan | None, memory: bool
 ) -> bool:
     """Whether ``plan`` was taken up. One that is in force, such as `pyprof run`'s, stays."""
+    global _participant
     if _capture is None:
         settings = run_settings.from_environment()
         memory = memory or bool(settings and settings.memory)
@@ -112,7 +115,10 @@ def _start_where_wanted(
             (settings.skip, settings.steps) if settings and is_planned_by_run else plan,
             memory,
         )
-        capture.window.prints_when_done = bool(settings and settings.steps)
+        if settings:
+            from pyprof.nvtx_patch.participant import Participant
+
+            _participant = capture.call_safely(Participant, settings, sink)
         return not is_planned_by_run
     if memory:
         _capture.call_safely(_capture.mark_memory_too)
@@ -129,15 +135,14 @@ def _choose_sink(
         name = f"trace-{socket.gethostname()}-{os.getpid()}-{next(_recordings)}.json"
         output = Path(settings.embedded_folder, name)
     else:
-        sink = attached_profiler(
-            run_settings.CAPTURE_RANGE if settings and settings.steps else None
-        )
+        sink = attached_profiler()
         if sink is not None or output is None:
             return sink
     _require_torch()
     from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 
-    return EmbeddedSink(Path(output).absolute(), memory)
+    opens_on_import = settings is not None and not settings.skip
+    return EmbeddedSink(Path(output).absolute(), memory, starts_late=opens_on_import)
 
 
 def _require_torch() -> None:
@@ -190,16 +195,19 @@ def shutdown() -> None:
 
 
 def _stop(keep: bool = True) -> None:
-    global _capture
-    capture, _capture = _capture, None
+    global _capture, _participant
+    capture, participant, _capture, _participant = _capture, _participant, None, None
     if capture is not None:
-        capture.stop(keep)
+        with participant.leaving() if participant else nullcontext():
+            capture.stop(keep)
 
 
 def _after_fork() -> None:
     """A profiler's buffers do not survive a fork, so loader workers must not write to them."""
-    global _capture
-    capture, _capture = _capture, None
+    global _capture, _participant
+    capture, participant, _capture, _participant = _capture, _participant, None, None
+    if participant is not None:
+        participant.detach()
     if capture is not None:
         capture.detach()
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch.torch_version import TorchVersion
 
 from pyprof import markers
 from pyprof.markers import Kind
@@ -20,6 +22,11 @@ from pyprof.nvtx_patch.patching.torch_internals import (
     without_torch_dispatch,
     without_torch_function,
 )
+from pyprof.nvtx_patch.sinks import late_start
+from pyprof.nvtx_patch.sinks.late_start import HeldRange
+from pyprof.nvtx_patch.sinks.sink import is_work
+
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class _Thread(threading.local):
@@ -28,12 +35,17 @@ class _Thread(threading.local):
 
 
 class EmbeddedSink:
-    """Records from ``open`` to ``close``, and then writes a Chrome trace to ``path``."""
+    """Records from ``open`` to ``close``, and then writes a Chrome trace to ``path``.
+
+    With ``starts_late``, on a machine with a GPU, it records from the first use of CUDA or of a model.
+    """
 
     # torch.profiler does not record which call captured a CUDA graph's node.
     links_graph_nodes = False
 
-    def __init__(self, path: Path, records_allocations: bool) -> None:
+    def __init__(self, path: Path, records_allocations: bool, starts_late: bool = False) -> None:
+        self.has_work = False
+        self.when_closed: Callable[[], None] | None = None
         self.records_allocations = records_allocations
         self._path = path
         self._texts: list[str] = []
@@ -41,13 +53,28 @@ class EmbeddedSink:
         self._thread = _Thread()
         self._is_running = False
         self._is_done = not is_available(Hook.EMBEDDED_RECORDER)
+        self._starts_late = starts_late and late_start.has_cuda_driver()
+        # torch's profiler must stop on the thread that started it.
+        self._waiting_thread: int | None = None
+        self._labels_that_start: set[str] = set()
+        self._held: dict[HeldRange, None] = {}
+        self._held_count = 0
+        self._visible_gpus: str | None = None
 
     def open(self) -> None:
         if self._is_running or self._is_done:
             return
+        if self._starts_late and not torch.cuda.is_initialized():
+            self._waiting_thread = threading.get_ident()
+        else:
+            self._start_profiler()
+
+    def _start_profiler(self) -> None:
+        self._waiting_thread, self._visible_gpus = None, os.environ.get(_VISIBLE_GPUS)
         if torch_internals.is_profiler_enabled():
             self.stop_for_other_profiler()
             return
+        _keep_cupti_for_graphs()
         activities = set(torch_internals.supported_activities())
         # The allocator reports only to a profiler of the starting thread and autograd's.
         threads = (
@@ -62,6 +89,11 @@ class EmbeddedSink:
         # With this scope alone, torch adds none of its own operators to ours.
         torch_internals.enable_profiler(config, activities, {torch_internals.USER_SCOPE})
         self._is_running = True
+        held, self._held = self._held, {}
+        for waiting in held:
+            waiting.handle = self.start(waiting.name, None)
+            if waiting.is_instant:
+                self.end(waiting.handle)
 
     def stop_for_other_profiler(self) -> None:
         if not self._is_done:
@@ -70,12 +102,30 @@ class EmbeddedSink:
                 "the program uses torch.profiler itself, and only one can run at a time, so "
                 "recording stops here. Turn the program's profiler off.",
             )
-        self.close()
+        self._stop(keep=True)
 
     def close(self, keep: bool = True) -> None:
+        self._stop(keep)
+        if self.when_closed:
+            self.when_closed()
+
+    def _stop(self, keep: bool) -> None:
+        if self._waiting_thread is not None and self.has_work:
+            warn_once(
+                "late start",
+                "nothing was recorded: the embedded recorder waits for the main thread to use CUDA "
+                "or call a module. Use --skip 1, or nsys.",
+            )
+        self._waiting_thread = None
         was_running, self._is_running, self._is_done = self._is_running, False, True
         if not was_running:
             return
+        if self._starts_late and os.environ.get(_VISIBLE_GPUS) != self._visible_gpus:
+            warn_once(
+                "visible GPUs",
+                f"{_VISIBLE_GPUS} changed after recording had started CUDA, so the change had no "
+                "effect. Set it before the first call of a module, or before `pyprof run`.",
+            )
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         torch_internals.add_profiler_metadata(markers.DOMAIN, markers.embedded_texts(self._texts))
@@ -91,7 +141,11 @@ class EmbeddedSink:
         """The name of the text's ranges, to which a payload is appended."""
         with self._lock:
             self._texts.append(text)
-            return markers.embedded_name(len(self._texts) - 1, None)
+            label = markers.embedded_name(len(self._texts) - 1, None)
+        self.has_work = self.has_work or is_work(text)
+        if self._starts_late and not self._is_running and late_start.ends_the_wait(text):
+            self._labels_that_start.add(label)
+        return label
 
     def push(self, label: object, payload: int | None) -> None:
         self._thread.open.append(self.start(label, payload))
@@ -100,18 +154,50 @@ class EmbeddedSink:
         self.end(self._thread.open.pop())
 
     def start(self, label: object, payload: int | None) -> object:
+        name = f"{label}{'' if payload is None else payload}"
         if not self._is_running:
-            return None
+            return (
+                self._hold(label, name) if self._waiting_thread == threading.get_ident() else None
+            )
         # The handle is a tensor, whose making would come back to us as an operator.
         with without_torch_function(), without_torch_dispatch():
-            return start_profiler_range(f"{label}{'' if payload is None else payload}")
+            return start_profiler_range(name)
+
+    def _hold(self, label: object, name: str) -> HeldRange:
+        held = HeldRange(name)
+        self._held[held] = None
+        self._held_count += 1
+        if (
+            label in self._labels_that_start
+            or torch.cuda.is_initialized()
+            or self._held_count > late_start.MOST_MARKERS_HELD
+        ):
+            self._start_profiler()
+        return held
 
     def end(self, started: object) -> None:
+        if isinstance(started, HeldRange):
+            self._held.pop(started, None)
+            started = started.handle
         if started is not None:
             end_profiler_range(started)
 
     def mark(self, label: object, payload: int | None) -> None:
-        self.end(self.start(label, payload))
+        started = self.start(label, payload)
+        if isinstance(started, HeldRange) and started in self._held:
+            started.is_instant = True
+        else:
+            self.end(started)
+
+
+def _keep_cupti_for_graphs() -> None:
+    """Before CUDA 12.6, a program with CUDA graphs can crash once CUPTI has been torn down.
+
+    torch.profiler does this where Inductor is set to use graphs. We start too early to know that.
+    """
+    if torch.version.cuda and TorchVersion(torch.version.cuda) < "12.6":
+        os.environ.setdefault("DISABLE_CUPTI_LAZY_REINIT", "1")
+        os.environ.setdefault("TEARDOWN_CUPTI", "0")
 
 
 def _for_all_threads() -> object:

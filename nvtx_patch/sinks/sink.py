@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Protocol, TypeVar
 
 import nvtx
+from nvtx._lib.lib import DomainHandle
 
-from pyprof.markers import DOMAIN
+from pyprof.markers import DOMAIN, Kind
 
 _Result = TypeVar("_Result")
 
@@ -18,6 +21,10 @@ class Sink(Protocol):
 
     # Whether the recorder notes when each node of a CUDA graph was captured.
     links_graph_nodes: bool
+    # Whether an operator or a module was marked. Launchers and compile workers import torch too.
+    has_work: bool
+    # Called at the end of ``close``.
+    when_closed: Callable[[], None] | None
 
     def open(self) -> None:
         """Markers are about to come. It is called again for each window."""
@@ -75,33 +82,47 @@ class NvtxSink:
 
     links_graph_nodes = True
 
-    def __init__(self, domain: nvtx.Domain, capture_range: int | None) -> None:
-        self._capture_range = capture_range
+    def __init__(self, domain: nvtx.Domain) -> None:
+        self._domain = domain
+        self.has_work = False
+        self.when_closed: Callable[[], None] | None = None
         attributes = _Attributes(domain)
-        self.register: Callable[..., object] = domain.get_registered_string
         self.push: Callable[..., None] = _sender(domain.push_range, attributes)
         self.pop: Callable[..., None] = domain.pop_range
         self.start: Callable[..., object] = _sender(domain.start_range, attributes)
         self.end: Callable[..., None] = domain.end_range
         self.mark: Callable[..., None] = _sender(domain.mark, attributes)
 
+    def register(self, text: str) -> object:
+        self.has_work = self.has_work or is_work(text)
+        return self._domain.get_registered_string(text)
+
     def open(self) -> None:
         pass
 
     def close(self) -> None:
-        if self._capture_range is not None:
-            self.end(self._capture_range)
-            self._capture_range = None
+        if self.when_closed:
+            self.when_closed()
 
 
-def attached_profiler(capture_range: str | None = None) -> Sink | None:
-    """A sink for the profiler that listens to this process's NVTX calls, if there is one.
+def is_work(text: str) -> bool:
+    return any(f'"k":"{kind.value}"' in text for kind in (Kind.OP, Kind.MODULE))
 
-    ``capture_range`` starts now, not with the window, so that earlier CUDA graph captures are in it.
-    """
+
+def attached_profiler() -> Sink | None:
+    """A sink for the profiler that listens to this process's NVTX calls, if there is one."""
     domain = nvtx.get_domain(DOMAIN)
-    if not isinstance(domain, nvtx.Domain):
-        return None
-    if capture_range is None:
-        return NvtxSink(domain, None)
-    return NvtxSink(domain, domain.start_range(domain.get_event_attributes(capture_range)))
+    if isinstance(domain, nvtx.Domain):
+        return NvtxSink(domain)
+    if os.environ.get("NVTX_INJECTION64_PATH") and not os.environ.get("NVTX_DISABLE"):
+        return NvtxSink(_unchecked_domain())
+    return None
+
+
+@cache
+def _unchecked_domain() -> nvtx.Domain:
+    """nsys before 2025 cannot answer the package's question whether a domain is enabled."""
+    domain = object.__new__(nvtx.Domain)
+    domain.handle = DomainHandle(DOMAIN)
+    nvtx.Domain.__init__(domain, DOMAIN)
+    return domain

@@ -12,6 +12,12 @@ from pyprof.parsers.opening.formats import has_trace_name, looks_like_trace
 from pyprof.tables.dataset import is_dataset
 
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])rank[-_. ]?([0-9]{1,6})(?![0-9])")
+# Each of the tasks that share a folder of `pyprof run`'s has its own inside.
+TASK_PREFIX = "task-"
+
+
+def is_task_folder(path: Path) -> bool:
+    return bool(re.fullmatch(f"{TASK_PREFIX}[0-9-]+", path.name)) and path.is_dir()
 
 
 def expand(given: Sequence[str]) -> list[Path]:
@@ -39,6 +45,9 @@ def _members(folder: Path) -> list[Path]:
     saved = [path for path in entries if path.name == "tables" and is_dataset(path)]
     traces = [p for p in entries if p.is_file() and (has_trace_name(p) or looks_like_trace(p))]
     if not saved and not traces:
+        # A task without a trace is an error: the others' figures would pass for the whole job's.
+        if tasks := _in_natural_order([path for path in entries if is_task_folder(path)]):
+            return [member for task in tasks for member in _members(task)]
         inner = sorted(path for path in entries if path.is_dir())
         example = f" Name one, such as {inner[-1]}." if inner else ""
         raise InputError(
@@ -55,7 +64,11 @@ def _without_exported_reports(paths: list[Path]) -> list[Path]:
         for p in paths
         if p.suffix not in (".nsys-rep", ".qdrep") or p.with_suffix("") not in exports
     ]
-    return sorted(kept, key=lambda path: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(path)))
+    return _in_natural_order(kept)
+
+
+def _in_natural_order(paths: list[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(path)))
 
 
 def rank_in_name(path: Path) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -33,8 +34,8 @@ def bottleneck(
         raise InputError(f"Not found: {program[0]}", "Name a Python script.")
     with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
         stats = Path(scratch, "cprofile.stats")
-        arguments = ["-m", "pyprof.live.child.cprofiled", str(stats), *program]
-        recording = record_embedded(arguments, Path(scratch), RunSettings(embedded_folder=scratch))
+        command = [sys.executable, "-m", "pyprof.live.child.cprofiled", str(stats), *program]
+        recording = record_embedded(command, Path(scratch), RunSettings())
         python = read_profile(stats) if stats.exists() else None
         run = Run(Inputs([*map(str, recording.traces)]).open()) if recording.traces else None
     found = "; ".join(
@@ -53,4 +54,6 @@ def bottleneck(
         print(f"\n{title}\n{'-' * len(title)}\n{text}")
     if python:
         print(f"\n{model_text.verdict(what_bounds(run, python.running_ns))}")
-    raise typer.Exit(recording.exit_code)
+    if ending := recording.ending.describe():
+        print(f"pyprof: the script {ending}.", file=sys.stderr)
+    raise typer.Exit(recording.ending.exit_code)

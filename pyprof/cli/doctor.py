@@ -4,8 +4,8 @@ from __future__ import annotations
 
 
 def doctor() -> None:
-    """Say which of torch, nsys and a GPU are here, what each allows, and how to get the rest."""
-    from pyprof.live.doctor import examine, lost_hooks
+    """Say which of torch, nsys and a GPU are here and how to get the rest, and try recording."""
+    from pyprof.live.doctor import examine, lost_hooks, trial_fault
     from pyprof.report.grid import paragraph
 
     checks = examine()
@@ -14,8 +14,19 @@ def doctor() -> None:
         print(paragraph(check.allows, "       Allows: "))
         if not check.found:
             print(paragraph(check.remedy, "       To get: "))
-    if not any(check.part == "torch" and check.found for check in checks):
+    parts = {check.part for check in checks if check.found}
+    if "torch" not in parts:
         return
+    recorder = "nsys" if "nsys" in parts else "the embedded recorder"
+    fault = trial_fault("nsys" in parts, "GPU" in parts)
+    if fault is None:
+        seen = "markers and kernels" if "GPU" in parts else "markers"
+        print(paragraph(f"{recorder} recorded a layer's call, with its {seen}", "trial  "))
+    else:
+        print(paragraph(f"a recording with {recorder} failed. {fault}", "trial  "))
+        if "nsys" in parts:
+            remedy = "Name a newer nsys in PYPROF_NSYS, or use `pyprof run --recorder embedded`."
+            print(paragraph(remedy, "       To fix: "))
     hooks = lost_hooks()
     if not hooks:
         found = (

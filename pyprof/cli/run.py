@@ -5,15 +5,13 @@ from __future__ import annotations
 import enum
 import shlex
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pyprof.cli.progress import progress_bar
-from pyprof.errors import EmptyCaptureError, InputError, OutputError, PyprofError, ToolError
+from pyprof.errors import EmptyCaptureError, PyprofError, ToolError, UsageError
 
 if TYPE_CHECKING:
     from pyprof.live.recording import Recording
@@ -28,7 +26,10 @@ class Recorder(str, enum.Enum):
 def run(
     program: Annotated[
         list[str],
-        typer.Argument(metavar="SCRIPT [ARGS]...", help="What follows the script is its own."),
+        typer.Argument(
+            metavar="SCRIPT [ARGS]... | -- COMMAND...",
+            help="What follows the script or the command is its own.",
+        ),
     ],
     module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module's name.")] = False,
     output: Annotated[
@@ -37,6 +38,9 @@ def run(
     ] = None,
     skip: Annotated[int, typer.Option(min=0, help="Warm-up steps to leave out.")] = 0,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps to record. Default: all.")] = None,
+    exit_after: Annotated[
+        bool, typer.Option("--exit-after", help="End the job once every rank has its steps.")
+    ] = False,
     memory: Annotated[bool, typer.Option("--memory", help="Record allocations too.")] = False,
     recorder: Annotated[
         Recorder, typer.Option(help="auto is nsys where it is installed.")
@@ -45,58 +49,62 @@ def run(
         str, typer.Option(metavar="FLAGS", help="More flags for `nsys profile`, as one string.")
     ] = "",
 ) -> None:
-    """Record a Python script, unchanged, and say where its time went."""
+    """Record a Python script or any command, unchanged, and say where its time went."""
+    from pyprof.live import signals
+    from pyprof.live.command import command_for
+    from pyprof.live.output_folder import claimed_folder
     from pyprof.live.recording import record_embedded, record_with_nsys
     from pyprof.nvtx_patch.run_settings import RunSettings
     from pyprof.parsers.opening.nsys_program import INSTALL_HINT, find_nsys
-    from pyprof.tables.text import printable
 
-    if not module and not Path(program[0]).exists():
-        raise InputError(
-            f"Not found: {program[0]}",
-            "Name a script, without `python` before it, or a module after -m.",
-        )
+    if exit_after and not steps:
+        raise UsageError("--exit-after needs a window that ends.", "Add --steps N.")
+    # The parser of options drops the dashes.
+    command = command_for(program, module, sys.argv[-len(program) - 1 :] == ["--", *program])
     nsys = None if recorder is Recorder.EMBEDDED else find_nsys()
     if nsys is None and (recorder is Recorder.NSYS or nsys_flags):
         raise ToolError("These options need nsys, which is not in use.", INSTALL_HINT)
-    folder = _new_folder(output)
-    arguments = ["-m", *program] if module else program
-    if nsys:
-        settings = RunSettings(skip, steps, memory)
-        recording = record_with_nsys(nsys, arguments, folder, settings, shlex.split(nsys_flags))
-    else:
-        print("pyprof: recording with the embedded recorder", file=sys.stderr, flush=True)
-        recording = record_embedded(
-            arguments, folder, RunSettings(skip, steps, memory, str(folder.absolute()))
-        )
+    settings = RunSettings(skip, steps, memory, exit_after=exit_after)
+    # A queue's warning may also come once the job is over, and should not cost the report.
+    with signals.handled(signals.WARNINGS, lambda _: None):
+        with claimed_folder(output) as folder:
+            if nsys:
+                recording = record_with_nsys(
+                    nsys, command, folder, settings, shlex.split(nsys_flags)
+                )
+            else:
+                print("pyprof: recording with the embedded recorder", file=sys.stderr, flush=True)
+                recording = record_embedded(command, folder, settings)
+        _report_with_ending(recording, folder)
+    raise typer.Exit(recording.ending.exit_code)
+
+
+def _report_with_ending(recording: Recording, folder: Path) -> None:
+    from pyprof.tables.text import printable
+
+    ending, outcome = recording.ending.describe(), "The report covers what ran until then."
     try:
         _report(recording, folder)
     except PyprofError as error:
-        if not recording.exit_code:
+        if not recording.ending.exit_code:
+            for warning in recording.warnings:
+                print(warning, file=sys.stderr)
             raise
-        print(f"error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
-    raise typer.Exit(recording.exit_code)
-
-
-def _new_folder(wanted: Path | None) -> Path:
-    from pyprof.tables.atomic import cannot_write
-
-    folder = wanted or Path("pyprof-out", time.strftime("%Y%m%d-%H%M%S"))
-    try:
-        if wanted is None and folder.exists():
-            return Path(tempfile.mkdtemp(prefix=f"{folder.name}-", dir=folder.parent))
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise OutputError(f"{folder} is not empty.", "Name a new folder, to keep runs apart.")
-    except OSError as error:
-        raise cannot_write(folder, error) from error
-    return folder
+        if isinstance(error, EmptyCaptureError):
+            # The job's own failure is the cause, so the usual advice would mislead.
+            outcome = "Nothing was recorded."
+        else:
+            outcome = "The report is incomplete."
+            print(f"error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+    if ending:
+        print(f"pyprof: the job {ending}. {outcome}", file=sys.stderr)
 
 
 def _report(recording: Recording, folder: Path) -> None:
     from pyprof.analysis.base.run import Run
     from pyprof.analysis.questions.summary import summary
     from pyprof.parsers.opening.inputs import Inputs, combined
+    from pyprof.parsers.opening.paths import is_task_folder
     from pyprof.report import answers
     from pyprof.report.html import write_report
     from pyprof.report.report_data import report_data
@@ -114,5 +122,7 @@ def _report(recording: Recording, folder: Path) -> None:
     print(answers.summary(summary(recorded)), flush=True)
     write_report(report_data(recorded, folder.name, root=Path.cwd()), folder / "report.html")
     print(f"\npyprof: open {folder}/report.html, or ask `pyprof top {folder}`.", file=sys.stderr)
+    if is_task_folder(folder):
+        print(f"pyprof: `pyprof summary {folder.parent}` joins all the tasks.", file=sys.stderr)
     if inputs.failures:
         raise combined(inputs.failures)

@@ -6,9 +6,15 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
-from pyprof.parsers.opening.nsys_program import INSTALL_HINT, find_nsys
+from pyprof.errors import PyprofError
+from pyprof.live.recording import record_embedded, record_with_nsys
+from pyprof.nvtx_patch.run_settings import RunSettings
+from pyprof.parsers.opening.inputs import Inputs
+from pyprof.parsers.opening.nsys_program import INSTALL_HINT, find_nsys, run_nsys
 
 _ASK_TORCH = """
 import json, torch
@@ -19,6 +25,11 @@ _ASK_CAPTURE = """
 import json
 from pyprof.nvtx_patch.patching.lost_hooks import find_all
 print(json.dumps(find_all()))
+"""
+_TRIAL = """
+import torch
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.nn.Linear(8, 8).to(device)(torch.ones(8, 8, device=device)).sum().item()
 """
 
 
@@ -47,11 +58,19 @@ def _output(*command: str) -> str | None:
     return done.stdout.strip().rpartition("\n")[2]
 
 
+def _nsys_version(nsys: Path) -> str | None:
+    try:
+        done = run_nsys(nsys, ["--version"])
+    except OSError:
+        return None
+    return None if done.returncode else done.stdout.decode(errors="replace").strip()
+
+
 def examine() -> list[Check]:
     torch = json.loads(_output(sys.executable, "-c", _ASK_TORCH) or "{}")
     build = f"CUDA {torch['cuda']}" if torch.get("cuda") else "CPU"
     nsys = find_nsys()
-    nsys_version = nsys and _output(str(nsys), "--version")
+    nsys_version = nsys and _nsys_version(nsys)
     return [
         Check(
             "torch",
@@ -73,6 +92,34 @@ def examine() -> list[Check]:
             _gpu_remedy(bool(torch.get("cuda"))),
         ),
     ]
+
+
+def trial_fault(with_nsys: bool, with_gpu: bool) -> str | None:
+    """Record one layer's call as `pyprof run` would, and read it back. None if all is there."""
+    nsys, command = (
+        find_nsys() if with_nsys else None,
+        [sys.executable, "-W", "ignore", "-c", _TRIAL],
+    )
+    with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
+        folder, settings = Path(scratch), RunSettings()
+        try:
+            if nsys:
+                recording = record_with_nsys(nsys, command, folder, settings, shows_command=False)
+            else:
+                recording = record_embedded(command, folder, settings)
+            if ending := recording.ending.describe():
+                return f"The program {ending}."
+            if not recording.traces:
+                return "It left no trace."
+            source = Inputs([str(trace) for trace in recording.traces]).open()
+            for table in ("ops", "kernels") if with_gpu else ("ops",):
+                if not any(
+                    "linear" in rows["op"].to_pylist() for rows in source.chunks(table, ["op"])
+                ):
+                    return f"The layer's call is not among the trace's {table}."
+        except PyprofError as error:
+            return error.message.replace(f"{scratch}/", "")
+    return None
 
 
 def lost_hooks() -> list[LostHook] | None:

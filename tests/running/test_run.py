@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import pyprof
+from pyprof.live.doctor import trial_fault
 from tests.support.commands import BIN, answer, call, run
-from tests.support.environment import ROOT, require_nsys
+from tests.support.environment import ROOT
 
 TRAINING = """
 import sys, time, torch
@@ -21,12 +22,6 @@ def train(steps):
         model(torch.ones(step + 1, 4)).sum().backward()
         optimizer.step()
 """
-
-
-@pytest.fixture(params=["nsys", "embedded"])
-def env(request):
-    """Without nsys to be found, the embedded recorder takes over by itself."""
-    return {"PYPROF_NSYS": str(require_nsys()) if request.param == "nsys" else "/no/nsys"}
 
 
 def profile(tmp_path, env, code, *options, arguments=(), how=call):
@@ -111,7 +106,7 @@ assert not any("bootstrap" in entry for entry in sys.path)
 import torch
 torch.ones(2).sum()
 """
-    env = {"PYTHONPATH": str(tmp_path / "site")}
+    env = {"PYTHONPATH": f"{tmp_path}/site:{ROOT}"}
     done = profile(tmp_path, env, code, "--recorder", "embedded")
     assert done.returncode == 0, done.stderr
 
@@ -164,6 +159,16 @@ def test_doctor(nsys):
     healthy = answer("pyprof", "doctor", env={"PYPROF_NSYS": str(nsys)}).stdout
     assert torch.__version__ in healthy
     assert "nsys   20" in healthy
+    assert "trial  nsys recorded a layer's call" in healthy
     lacking = answer("pyprof", "doctor", env={"PYPROF_NSYS": "/no/nsys"}).stdout
     assert "nsys   not found" in lacking
     assert "To get: Install Nsight Systems" in lacking
+
+
+@pytest.mark.slow
+def test_doctor_notices_an_nsys_that_records_no_marker(nsys, tmp_path, monkeypatch):
+    deaf = tmp_path / "nsys"
+    deaf.write_text(f'#!/bin/bash\nexec {nsys} "${{@/cuda,nvtx/cuda}}"')
+    deaf.chmod(0o755)
+    monkeypatch.setenv("PYPROF_NSYS", str(deaf))
+    assert "report.nsys-rep" in trial_fault(with_nsys=True, with_gpu=False)

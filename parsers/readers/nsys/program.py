@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from pyprof.errors import InputError, ToolError
@@ -18,6 +20,21 @@ INSTALL_HINT = (
 def find_nsys() -> Path | None:
     found = shutil.which(os.environ.get("PYPROF_NSYS") or "nsys")
     return Path(found) if found else None
+
+
+def run_nsys(
+    nsys: Path, arguments: Sequence[str], cwd: Path | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """With a TMPDIR of its own, since an older nsys deletes the live sessions of a newer one."""
+    with tempfile.TemporaryDirectory(prefix="pyprof-", ignore_cleanup_errors=True) as scratch:
+        return subprocess.run(
+            [str(nsys.absolute()), *arguments],
+            cwd=cwd,
+            env={**os.environ, "TMPDIR": scratch},
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            check=False,
+        )
 
 
 def export_report(report: Path, folder: Path, shown_as: Path) -> Path:
@@ -39,10 +56,7 @@ def export_report(report: Path, folder: Path, shown_as: Path) -> Path:
     except OSError:
         shutil.copyfile(report, link)
     export = folder / "report.sqlite"
-    command = [str(nsys.absolute()), "export", "--type", "sqlite", "-o", export.name, link.name]
-    done = subprocess.run(
-        command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False
-    )
+    done = run_nsys(nsys, ["export", "--type", "sqlite", "-o", export.name, link.name], folder)
     if done.returncode or not export.exists():
         said = (done.stderr or done.stdout).decode(errors="replace").strip()[-400:]
         raise InputError(

@@ -1,0 +1,82 @@
+"""Passing signals on to a job, and saying how it ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+def _named(*names: str) -> tuple[int, ...]:
+    return tuple(int(getattr(signal, name)) for name in names if hasattr(signal, name))
+
+
+FROM_KEYBOARD = _named("SIGINT", "SIGQUIT")
+# Batch queues warn of a time limit with these.
+WARNINGS = _named("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM", "SIGURG")
+PASSED_ON = (*FROM_KEYBOARD, *_named("SIGTERM", "SIGHUP"), *WARNINGS)
+# A job outside the terminal's session gets these only from us.
+JOB_CONTROL = _named("SIGTSTP", "SIGCONT", "SIGWINCH")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """``status`` is an exit code, or minus a signal. ``received`` is the last one passed on."""
+
+    status: int
+    received: int | None = None
+
+    @property
+    def exit_code(self) -> int:
+        """As a shell would give it."""
+        return 128 - self.status if self.status < 0 else self.status
+
+    def describe(self) -> str | None:
+        """None if the job ran to its end."""
+        if self.status < 0:
+            return f"was ended by {_name(-self.status)}"
+        if self.received is not None and (self.status or self.received == signal.SIGTERM):
+            return f"exited with code {self.status} after {_name(self.received)}"
+        if self.status - 128 in signal.valid_signals():
+            return f"exited with code {self.status}, a shell's code for {_name(self.status - 128)}"
+        return f"failed with exit code {self.status}" if self.status else None
+
+
+def _name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def ignored(numbers: Iterable[int]) -> list[int]:
+    """Those that the job must ignore too, as under nohup. SIGINT always asks for the report."""
+    return [n for n in numbers if n != signal.SIGINT and signal.getsignal(n) == signal.SIG_IGN]
+
+
+@contextmanager
+def handled(numbers: Iterable[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """A signal is for the job, not for us: there is still a report to give."""
+    wanted = set(numbers)
+    previous = {
+        number: signal.signal(number, lambda number, _: handler(number))
+        for number in wanted.difference(ignored(wanted))
+    }
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+def is_in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
