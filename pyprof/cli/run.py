@@ -89,6 +89,9 @@ def _report_with_ending(recording: Recording, folder: Path) -> None:
         if not recording.ending.exit_code:
             for warning in recording.warnings:
                 print(warning, file=sys.stderr)
+            if recording.warnings and isinstance(error, EmptyCaptureError):
+                # The parser's guesses at the cause, such as an old driver, would mislead.
+                raise EmptyCaptureError("Nothing was recorded.") from error
             raise
         if isinstance(error, EmptyCaptureError):
             # The job's own failure is the cause, so the usual advice would mislead.

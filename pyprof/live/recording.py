@@ -20,6 +20,11 @@ from pyprof.nvtx_patch.roster import Roster
 from pyprof.nvtx_patch.run_settings import RunSettings
 from pyprof.parsers.opening.nsys_program import run_nsys
 
+_NOBODY_CAME = (
+    "pyprof: capture started in no process on this machine. The job must import torch and have "
+    "pyprof installed, and a script that sets PYTHONPATH must keep what it held."
+)
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -101,6 +106,8 @@ def _scratch_for(settings: RunSettings) -> Iterator[tuple[Path, RunSettings]]:
 
 def _warnings(settings: RunSettings) -> list[str]:
     members = Roster(settings.roster_folder).members()
+    if not members:
+        return [_NOBODY_CAME]
     launchers = {member.parent for member in members if member.is_in_process_group}
     texts = (text for member in members if member.pid not in launchers for text in member.warnings)
     return list(dict.fromkeys(texts))

@@ -68,6 +68,7 @@ def test_what_the_words_stand_for(tmp_path, monkeypatch, words, has_dashes, expe
         (["--", "no-such-program"], 3, "Not found: no-such-program"),
         (["--", "./plain.sh"], 3, "-- bash ./plain.sh"),
         (["--", "./lost.sh"], 3, "Cannot start ./lost.sh"),
+        (["--", "true"], 4, "capture started in no process"),
         (["--exit-after", "--", "true"], 2, "Add --steps"),
     ],
 )

@@ -130,6 +130,7 @@ def test_a_window_that_never_opens_says_so(tmp_path, env):
     assert done.returncode == 4
     assert "was to open 3 steps later" in done.stderr
     assert "Traceback" not in done.stderr
+    assert "driver" not in done.stderr
 
 
 @pytest.mark.slow
