@@ -28,7 +28,7 @@ from pyprof.nvtx_patch.patching.interception import (
 from pyprof.nvtx_patch.patching.objects import live_instances
 from pyprof.nvtx_patch.patching.patches import Patches
 from pyprof.nvtx_patch.patching.private_names import Hook
-from pyprof.nvtx_patch.patching.recursion_limit import raise_limit, restore_limit
+from pyprof.nvtx_patch.patching.recursion_limit import with_raised_limit
 from pyprof.nvtx_patch.patching.torch_internals import is_available, is_jit_tracing
 
 # Told the name of each outermost module as its call begins. What it returns runs when that ends.
@@ -121,7 +121,8 @@ class _ModuleCalls:
             return self._begin_model(self.listener, frame, args)
         if not self._writer.is_recording():
             return None
-        module, outer = cast("Module", args[0]), self._thread.call
+        module: Module = args[0]  # type: ignore[assignment]  # `cast` would cost a call
+        outer = self._thread.call
         layer = self.names.layer_of(module, None if outer is None else outer[0])
         if outer is not None and outer[0] is layer and unwrapped(outer[1]) is not outer[1]:
             return None  # its wrapper has opened the range
@@ -140,14 +141,12 @@ class _ModuleCalls:
             return None
         end_report = listener(self.names.layer_of(cast("Module", args[0]), None).name)
         self.is_in_model = True
-        end_range = call_safely(self.begin, frame, args, {})
         # The writer makes room for our frames only among its ranges.
-        if end_range is None:
-            raise_limit()
+        end_call = call_safely(self.begin, frame, args, {}) or with_raised_limit()
 
         def end() -> None:
             self.is_in_model = False
-            (end_range or restore_limit)()
+            end_call()
             if end_report is not None:
                 end_report()
 

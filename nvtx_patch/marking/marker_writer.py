@@ -14,7 +14,7 @@ from pyprof.nvtx_patch.marking.arguments import ArgumentsKey, arguments_key, val
 from pyprof.nvtx_patch.marking.frames import NO_STACK, StackKey, frames_of, stack_key
 from pyprof.nvtx_patch.marking.operators import Operator
 from pyprof.nvtx_patch.patching.interception import Args, End, Kwargs, warn_once
-from pyprof.nvtx_patch.patching.recursion_limit import raise_limit, restore_limit
+from pyprof.nvtx_patch.patching.recursion_limit import with_raised_limit
 from pyprof.nvtx_patch.patching.torch_internals import is_jit_tracing, next_sequence_number
 from pyprof.nvtx_patch.sinks.sink import Sink
 
@@ -64,7 +64,7 @@ class MarkerWriter:
     def begin_operator(
         self, operator: Operator, frame: FrameType, args: Args, kwargs: Kwargs
     ) -> End | None:
-        if not self.is_recording():
+        if not self.active or is_compiling() or is_jit_tracing():  # is_recording(), without a call
             return None
         nesting = self._thread.nesting
         stack = stack_key(frame.f_back, nesting.enclosing_frame)
@@ -151,16 +151,12 @@ class MarkerWriter:
         self.sink.push(label, number)
         end = partial(self._pop, nesting, nesting.enclosing_frame, numbered)
         nesting.enclosing_frame = frame
-        nesting.depth += 1
-        if nesting.depth == _DEPTH_OF_A_RECURSION:
-            raise_limit()
-        return end
+        depth = nesting.depth = nesting.depth + 1
+        return end if depth != _DEPTH_OF_A_RECURSION else with_raised_limit(end)
 
     def _pop(self, nesting: _Nesting, enclosing_frame: FrameType | None, numbered: bool) -> None:
         nesting.enclosing_frame = enclosing_frame
         if numbered and nesting.first_uncovered is None:
             nesting.first_uncovered = next_sequence_number()
-        self.sink.pop()
         nesting.depth -= 1
-        if nesting.depth == _DEPTH_OF_A_RECURSION - 1:
-            restore_limit()
+        self.sink.pop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 
 # A wrapper takes at most as many frames as the call that it wraps, so doubling the limit is enough.
 # A limit far above this leaves room already, and raising it would risk the C stack.
@@ -38,5 +39,17 @@ class _Loan:
 
 
 _loan = _Loan()
-raise_limit = _loan.take
-restore_limit = _loan.give_back
+
+
+def with_raised_limit(end: Callable[[], None] | None = None) -> Callable[[], None]:
+    """Raise the limit until the result is called, which also calls ``end``."""
+
+    def end_and_restore() -> None:
+        try:
+            if end is not None:
+                end()
+        finally:
+            _loan.give_back()
+
+    _loan.take()
+    return end_and_restore

@@ -175,6 +175,20 @@ def test_an_inference_window_begins_with_the_wait_for_its_batch(tmp_path):
     assert set(trace.steps.kind) == {"inference"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("skip", [0, 2])
+def test_counting_the_calls_of_a_compiled_model_compiles_nothing_anew(tmp_path, skip):
+    graphs = []
+    torch.compiler.reset()
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    model = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    with pyprof.record(tmp_path / "t.json", skip=skip, steps=2), torch.no_grad():
+        for _ in range(7):
+            model(torch.ones(1, 2))
+    assert (len(graphs), len(pyprof.load(tmp_path / "t.json").steps)) == (1, 2)
+    assert torch._C._len_torch_function_stack() == 0
+
+
 def test_module_calls_are_left_alone_once_they_are_not_the_steps():
     model, plain_call = nn.Linear(2, 2), nn.Module._wrapped_call_impl
     with mock.patch.object(nn.Module, "__call__", plain_call):
