@@ -18,6 +18,7 @@ from pyprof.markers import Kind
 from pyprof.nvtx_patch.hooks.modules import ModuleHook
 from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
 from pyprof.nvtx_patch.patching.interception import End
+from pyprof.nvtx_patch.sinks.embedded import EmbeddedSink
 from pyprof.nvtx_patch.window import Window
 from pyprof.step_rules import GraphContents, Source
 
@@ -43,6 +44,8 @@ class StepEvents:
         self._capturing: _Graph | None = None
         self._graphs: weakref.WeakKeyDictionary[object, _Graph] = weakref.WeakKeyDictionary()
         self._model_thread: int | None = None
+        # torch's profiler must stop on the thread that started it, and a server's threads come and go.
+        self._only_thread = threading.get_ident() if isinstance(writer.sink, EmbeddedSink) else None
         window.on_plan_change = self._follow_model_calls
 
     def after_step_call(self) -> None:
@@ -86,6 +89,8 @@ class StepEvents:
     def _begin_models(self, models: tuple[str, ...]) -> End | None:
         counter = self._window.counter
         if counter is None or counter.source is not Source.MODEL_CALLS:
+            return None
+        if self._only_thread not in (None, threading.get_ident()):
             return None
         # An evaluation ahead of training must not use up the window, nor the calls of a first step.
         if self._has_optimizer() or (self._model_thread is None and _calls_step(sys._getframe())):

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-
-import torch
 
 from pyprof.markers import END_EDGE, START_EDGE, Kind, Marker
 from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
@@ -63,7 +60,6 @@ class Window:
         self._marks_for_graph = False
         self._plan: _Plan | None = None
         self._backward_calls = 0
-        self.prints_when_done = False
         # Called when ``counter`` has changed.
         self.on_plan_change: Callable[[], None] = lambda: None
 
@@ -220,11 +216,7 @@ class Window:
         return not (turns.is_single_turn() or self._has_unused_optimizer())
 
     def _finish(self, plan: _Plan) -> None:
-        """This comes a step after the window, so that other ranks have finished theirs."""
+        """This comes a step after the window, which leaves time for its count to prove wrong."""
         plan.is_finished = True
         self.on_plan_change()
-        if self.prints_when_done and torch.cuda.is_initialized():
-            torch.cuda.synchronize()
         self._writer.sink.close()
-        if self.prints_when_done:
-            print("pyprof: the window is recorded. Ctrl-C gives the report now.", file=sys.stderr)

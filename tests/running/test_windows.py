@@ -3,6 +3,7 @@
 import gc
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -187,6 +188,12 @@ def test_counting_the_calls_of_a_compiled_model_compiles_nothing_anew(tmp_path, 
             model(torch.ones(1, 2))
     assert (len(graphs), len(pyprof.load(tmp_path / "t.json").steps)) == (1, 2)
     assert torch._C._len_torch_function_stack() == 0
+
+
+def test_another_threads_model_calls_do_not_start_the_embedded_recorder(tmp_path):
+    model, warns = nn.Linear(2, 2), pytest.warns(RuntimeWarning, match="nothing was recorded")
+    with warns, pyprof.record(tmp_path / "t.json", skip=1, steps=9), ThreadPoolExecutor(1) as pool:
+        list(pool.map(model, torch.ones(3, 2)))
 
 
 def test_module_calls_are_left_alone_once_they_are_not_the_steps():
