@@ -1,18 +1,24 @@
 """Many ranks, saved data sets, selections and the cluster."""
 
+import gzip
+import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import pandas as pd
 import pytest
 
 import pyprof
 from pyprof.errors import InputError, UsageError
+from pyprof.parsers.opening.paths import expand
 from pyprof.tables.schema import TABLES
 from tests.analysis.test_on_real_traces import ask
+from tests.parsing.test_json import launches
 from tests.support.commands import BIN, run, succeed
 from tests.support.exports import Export, values
 from tests.support.tables import assert_same_tables
@@ -162,3 +168,49 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_tables_and_answers(tmp_pa
     assert_same_tables(pyprof.load(saved), pyprof.load(tmp_path / "ranks"))
     pd.testing.assert_frame_equal(on_cluster, pyprof.load(saved).summary())
     assert len(list((saved / "kernels").glob("*.parquet"))) == 16
+
+
+def age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+    return path
+
+
+def test_a_report_that_is_newer_than_its_export_wins(tmp_path):
+    export = write_rank(tmp_path / "report.sqlite", 1)
+    report = tmp_path / "report.nsys-rep"
+    report.write_bytes(b"NVIDIA Tegra Profiler Report")
+    assert expand([str(tmp_path)]) == [export]
+    assert not any("older" in note for note in pyprof.load(export).summary().attrs["notes"])
+    age(export, 60)
+    assert expand([str(tmp_path)]) == expand([f"{tmp_path}/report.*"]) == [report]
+    assert "older than the report" in pyprof.load(export).summary().attrs["notes"][0]
+
+
+def test_a_compressed_copy_and_a_stray_database_are_no_ranks(ranks):
+    trace = ranks / "job_rank1.sqlite"
+    trace.with_suffix(".sqlite.gz").write_bytes(gzip.compress(trace.read_bytes()))
+    for name in ("mlflow.db", "optuna.sqlite"):
+        with closing(sqlite3.connect(ranks / name)) as database:
+            database.execute("create table runs (id)")
+    assert values(pyprof.load(ranks).processes["rank"]) == [1, 2, 10]
+
+
+def test_no_rank_is_skipped_for_sorted_keys_or_for_being_empty(tmp_path):
+    trace = {
+        "schemaVersion": 1,
+        "deviceProperties": [{"name": "x" * 600}],
+        "traceEvents": launches(),
+    }
+    (tmp_path / "rank0.json").write_text(json.dumps(trace, sort_keys=True))
+    assert len(pyprof.load(tmp_path).kernels) == 3
+    (tmp_path / "rank1.json").touch()
+    with pytest.raises(InputError, match=r"rank1\.json is empty"):
+        pyprof.load(tmp_path)
+
+
+def test_nsyss_other_exports_are_named(tmp_path):
+    pd.DataFrame({"id": [1]}).to_parquet(tmp_path / "StringIds.parquet")
+    pd.DataFrame({"id": [1]}).to_feather(tmp_path / "report.arrow")
+    for path in (tmp_path, tmp_path / "report.arrow"):
+        with pytest.raises(InputError, match="--type sqlite"):
+            pyprof.load(path)

@@ -179,3 +179,10 @@ def test_a_full_disk_is_called_that(saved_ranks):
         6,
         "error: Cannot write the output: No space left on device.\n",
     )
+
+
+def test_flags_with_an_open_quote_start_nothing(tmp_path, nsys):
+    (tmp_path / "job.py").touch()
+    before, flags = contents(tmp_path), ("--nsys-flags", "'")
+    done = call("pyprof", "run", *flags, "job.py", cwd=tmp_path, env={"PYPROF_NSYS": str(nsys)})
+    assert (done.returncode, contents(tmp_path)) == (2, before)

@@ -18,7 +18,8 @@ from pyprof.parsers.pipeline import Chunk, Options, correlate
 from pyprof.parsers.raw.read_ahead import one_ahead
 from pyprof.parsers.raw.spool import Storage
 from pyprof.parsers.raw.trace import Progress, RawTrace, no_progress
-from pyprof.parsers.readers.database import is_sqlite
+from pyprof.parsers.readers.database import has_sqlite_signature, is_sqlite
+from pyprof.parsers.readers.nsys.reader import REPORT
 from pyprof.parsers.readers.registry import FORMATS
 from pyprof.parsers.readers.trace_format import HEAD_BYTES, TraceFile
 from pyprof.tables.stored import PARQUET_MAGIC
@@ -39,10 +40,31 @@ def is_parquet(path: Path) -> bool:
     return _head_or_nothing(path).startswith(PARQUET_MAGIC)
 
 
+def uncompressed_name(path: Path) -> str:
+    return path.stem if path.suffix in COMPRESSED_SUFFIXES else path.name
+
+
 def has_trace_name(path: Path) -> bool:
     """Whether the name is one that a recorder gives its traces, compressed or not."""
-    name = path.stem if path.suffix in COMPRESSED_SUFFIXES else path.name
-    return any(name.endswith(known.suffixes) for known in FORMATS)
+    return any(uncompressed_name(path).endswith(known.suffixes) for known in FORMATS)
+
+
+def is_report_name(path: Path) -> bool:
+    return uncompressed_name(path).endswith(REPORT.suffixes)
+
+
+def is_newer(path: Path, than: Path) -> bool:
+    """By more than files that were copied together differ."""
+    return path.is_file() and than.is_file() and path.stat().st_mtime > than.stat().st_mtime + 1
+
+
+def is_other_database(path: Path) -> bool:
+    """A sound SQLite file that is no trace, such as an experiment tracker's."""
+    file = TraceFile(path, path, _head_or_nothing(path), path.parent)
+    try:
+        return has_sqlite_signature(file.head) and not any(f.accepts(file) for f in FORMATS)
+    except InputError:
+        return False
 
 
 def _content_head(path: Path) -> bytes:
@@ -65,6 +87,10 @@ def parse_file(path: Path, options: Options, progress: Progress = no_progress) -
     """One trace file's tables, in chunks."""
     with ExitStack() as cleanup:
         raw = RawTrace(path, "", cleanup.enter_context(closing(Storage(options.memory_bytes))))
+        if path.suffix == ".sqlite" and is_newer(
+            report := path.with_suffix(".nsys-rep"), than=path
+        ):
+            raw.diagnostics.add("stale_export", subject=report.name)
         with tempfile.TemporaryDirectory(prefix="pyprof-") as scratch:
             _read(path, raw, Path(scratch), progress)
         # The caller writes one chunk while the next is worked out.

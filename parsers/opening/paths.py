@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyprof.errors import InputError
-from pyprof.parsers.opening.formats import has_trace_name, looks_like_trace
+from pyprof.parsers.opening.formats import (
+    NSYS_EXPORT_HINT,
+    has_trace_name,
+    is_newer,
+    is_other_database,
+    is_report_name,
+    looks_like_trace,
+    uncompressed_name,
+)
 from pyprof.tables.dataset import is_dataset
 
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])rank[-_. ]?([0-9]{1,6})(?![0-9])")
@@ -27,13 +35,12 @@ def expand(given: Sequence[str]) -> list[Path]:
         # A file's own name goes before its meaning as a pattern.
         is_pattern = not Path(text).exists() and re.search(r"[*?\[]", text)
         matches = [Path(match) for match in glob.glob(text, recursive=True)] if is_pattern else []
-        for path in _without_exported_reports(matches) or [Path(text)]:
+        for path in _in_natural_order(matches) or [Path(text)]:
             for member in _members(path) if path.is_dir() and not is_dataset(path) else [path]:
                 found.setdefault(member.resolve(), member)
     if not found:
         raise InputError("No trace was given.", "Pass a file, a folder or a glob.")
-    kept = set(_without_exported_reports(list(found.values())))
-    return [path for path in found.values() if path in kept]
+    return _one_file_for_each_run(list(found.values()))
 
 
 def _members(folder: Path) -> list[Path]:
@@ -43,28 +50,47 @@ def _members(folder: Path) -> list[Path]:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
     # `pyprof run` leaves the tables beside the traces that they came from.
     saved = [path for path in entries if path.name == "tables" and is_dataset(path)]
-    traces = [p for p in entries if p.is_file() and (has_trace_name(p) or looks_like_trace(p))]
+    traces = _traces_among([path for path in entries if path.is_file()])
     if not saved and not traces:
         # A task without a trace is an error: the others' figures would pass for the whole job's.
         if tasks := _in_natural_order([path for path in entries if is_task_folder(path)]):
             return [member for task in tasks for member in _members(task)]
+        if any(path.stem == "StringIds" for path in entries):
+            raise InputError(f"{folder} is an nsys export in Parquet or Arrow.", NSYS_EXPORT_HINT)
         inner = sorted(path for path in entries if path.is_dir())
         example = f" Name one, such as {inner[-1]}." if inner else ""
         raise InputError(
             f"There is no trace in the folder {folder}.", f"Subfolders are not searched.{example}"
         )
-    return saved or _without_exported_reports(traces)
+    return saved or _in_natural_order(traces)
 
 
-def _without_exported_reports(paths: list[Path]) -> list[Path]:
-    """In natural order. A report beside its own export would count the same run twice."""
-    exports = {path.with_suffix("") for path in paths if path.suffix == ".sqlite"}
-    kept = [
-        p
-        for p in paths
-        if p.suffix not in (".nsys-rep", ".qdrep") or p.with_suffix("") not in exports
-    ]
-    return _in_natural_order(kept)
+def _traces_among(files: list[Path]) -> list[Path]:
+    """A file that is named like the traces beside it is one too, and is reported if it is unreadable."""
+    found = {
+        path
+        for path in files
+        if (has_trace_name(path) or looks_like_trace(path)) and not is_other_database(path)
+    }
+    series = {_without_numbers(path) for path in found}
+    return [path for path in files if path in found or _without_numbers(path) in series]
+
+
+def _without_numbers(path: Path) -> str:
+    return re.sub(r"[0-9]+", "#", uncompressed_name(path))
+
+
+def _one_file_for_each_run(paths: list[Path]) -> list[Path]:
+    """A trace beside its own export or compressed copy would count twice. The newest is kept."""
+    chosen: dict[Path, Path] = {}
+    # Of files of one age, the first in this order is the cheapest to read.
+    for path in sorted(paths, key=lambda p: (is_report_name(p), p.name != uncompressed_name(p))):
+        run = path.with_name(uncompressed_name(path)) if path.is_file() else path
+        run = run.with_suffix(".sqlite") if is_report_name(path) else run
+        if run not in chosen or is_newer(path, than=chosen[run]):
+            chosen[run] = path
+    kept = set(chosen.values())
+    return [path for path in paths if path in kept]
 
 
 def _in_natural_order(paths: list[Path]) -> list[Path]:

@@ -38,6 +38,8 @@ MESSAGES = {
     "my_code_not_found": "No stack has a file under this path, which was given as your own code:",
     "unknown_device_event": "These events ran on the device, but are of a kind that pyprof does not "
     "know. They were left out, so the device was busier than it seems. Their kind:",
+    "stale_export": "This export is older than the report beside it, so it may be of an earlier run. "
+    "Pass the report instead:",
     "recorder_warning": "The recorder reported lost or incomplete events.",
 }
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import enum
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pyprof.cli.inputs import MyCode
 from pyprof.cli.progress import progress_bar
-from pyprof.errors import EmptyCaptureError, PyprofError, ToolError, UsageError
+from pyprof.errors import EmptyCaptureError, OutputError, PyprofError, ToolError, UsageError
 
 if TYPE_CHECKING:
     from pyprof.live.recording import Recording
+
+_FULL_DISK_BYTES = 2**20
 
 
 class Recorder(str, enum.Enum):
@@ -48,6 +52,7 @@ def run(
     nsys_flags: Annotated[
         str, typer.Option(metavar="FLAGS", help="More flags for `nsys profile`, as one string.")
     ] = "",
+    my_code: MyCode = None,
 ) -> None:
     """Record a Python script or any command, unchanged, and say where its time went."""
     from pyprof.live import signals
@@ -64,27 +69,29 @@ def run(
     nsys = None if recorder is Recorder.EMBEDDED else find_nsys()
     if nsys is None and (recorder is Recorder.NSYS or nsys_flags):
         raise ToolError("These options need nsys, which is not in use.", INSTALL_HINT)
+    try:
+        flags = shlex.split(nsys_flags)
+    except ValueError as error:
+        raise UsageError(f"Cannot read --nsys-flags: {error}.", "Check its quotes.") from error
     settings = RunSettings(skip, steps, memory, exit_after=exit_after)
     # A queue's warning may also come once the job is over, and should not cost the report.
     with signals.handled(signals.WARNINGS, lambda _: None):
         with claimed_folder(output) as folder:
             if nsys:
-                recording = record_with_nsys(
-                    nsys, command, folder, settings, shlex.split(nsys_flags)
-                )
+                recording = record_with_nsys(nsys, command, folder, settings, flags)
             else:
                 print("pyprof: recording with the embedded recorder", file=sys.stderr, flush=True)
                 recording = record_embedded(command, folder, settings)
-        _report_with_ending(recording, folder)
+        _report_with_ending(recording, folder, tuple(my_code or ()))
     raise typer.Exit(recording.ending.exit_code)
 
 
-def _report_with_ending(recording: Recording, folder: Path) -> None:
+def _report_with_ending(recording: Recording, folder: Path, my_code: tuple[str, ...]) -> None:
     from pyprof.tables.text import printable
 
     ending, outcome = recording.ending.describe(), "The report covers what ran until then."
     try:
-        _report(recording, folder)
+        _report(recording, folder, my_code)
     except PyprofError as error:
         if not recording.ending.exit_code:
             for warning in recording.warnings:
@@ -103,22 +110,25 @@ def _report_with_ending(recording: Recording, folder: Path) -> None:
         print(f"pyprof: the job {ending}. {outcome}", file=sys.stderr)
 
 
-def _report(recording: Recording, folder: Path) -> None:
+def _report(recording: Recording, folder: Path, my_code: tuple[str, ...]) -> None:
     from pyprof.analysis.base.run import Run
     from pyprof.analysis.questions.summary import summary
     from pyprof.parsers.opening.inputs import Inputs, combined
     from pyprof.parsers.opening.paths import is_task_folder
+    from pyprof.parsers.pipeline import Options
     from pyprof.report import answers
     from pyprof.report.html import write_report
     from pyprof.report.report_data import report_data
 
+    if not recording.traces and shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
+        raise OutputError(f"The disk of {folder} is full.", "Give -o a folder with room.")
     if not recording.traces:
         raise EmptyCaptureError(
             "Nothing was recorded.",
             "The program ran no torch operator, ended before --skip steps were over, or was killed "
             "before the trace could be written.",
         )
-    inputs = Inputs([str(trace) for trace in recording.traces])
+    inputs = Inputs([str(trace) for trace in recording.traces], Options(my_code=my_code))
     with progress_bar() as progress:
         saved = inputs.save(folder / "tables", progress)
     recorded = Run(saved)

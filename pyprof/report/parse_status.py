@@ -15,6 +15,7 @@ _UNCOUNTED_NOTES = (
     "lines_of_definitions",
     "hook_unavailable",
     "my_code_not_found",
+    "stale_export",
 )
 
 

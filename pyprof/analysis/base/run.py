@@ -182,9 +182,12 @@ class Run:
         return self.get(WORK)
 
     @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        return self.read("diagnostics")
+
+    @property
     def unknown_device_events(self) -> pd.DataFrame:
-        oddities = self.read("diagnostics", ["kind", "subject", "count"])
-        return oddities[oddities.kind == "unknown_device_event"]
+        return self.diagnostics[self.diagnostics.kind == "unknown_device_event"]
 
     @property
     def has_steps(self) -> bool:
@@ -238,6 +241,9 @@ def once_per_run(function: Callable[[Run], T]) -> Callable[[Run], T]:
 
 def _scope_notes(run: Run) -> Iterator[str]:
     facts = run.get(WORKER_FACTS)
+    misleading = run.diagnostics[run.diagnostics.kind.isin(("stale_export", "my_code_not_found"))]
+    for row in misleading.drop_duplicates("kind").itertuples():
+        yield f"{row.message} {row.subject}"
     if len(unknown := run.unknown_device_events):
         kinds = ", ".join(sorted(set(unknown.subject.dropna()))[:3])
         yield (
