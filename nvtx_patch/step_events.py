@@ -142,8 +142,6 @@ class StepEvents:
         elif not self._modules.is_in_model:
             end_models = self._begin_models(contents.models)
         if self._writer.is_recording():
-            # The embedded recorder keeps a trace only if it names an operator, and this may be all.
-            self._writer.label(Kind.OP, Kind.REPLAY.value)
             end_range = self._writer.begin_without_stack(Kind.REPLAY, contents.as_attrs())
         return partial(self._end_replay, captured, end_range, end_models)
 

@@ -131,8 +131,8 @@ class EmbeddedSink:
         torch_internals.add_profiler_metadata(markers.DOMAIN, markers.embedded_texts(self._texts))
         result = torch_internals.disable_profiler()
         # Launchers and compile workers import torch too, and have nothing to show.
-        work = Kind.OP if is_available(Hook.OPERATORS) else Kind.MODULE
-        if keep and any(f'"k":"{work.value}"' in text for text in self._texts):
+        work = (Kind.OP if is_available(Hook.OPERATORS) else Kind.MODULE, Kind.REPLAY)
+        if keep and any(f'"k":"{kind.value}"' in text for kind in work for text in self._texts):
             draft = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
             result.save(str(draft))
             draft.replace(self._path)

@@ -106,7 +106,7 @@ class NvtxSink:
 
 
 def is_work(text: str) -> bool:
-    return any(f'"k":"{kind.value}"' in text for kind in (Kind.OP, Kind.MODULE))
+    return any(f'"k":"{kind.value}"' in text for kind in (Kind.OP, Kind.MODULE, Kind.REPLAY))
 
 
 def attached_profiler() -> Sink | None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pyprof.errors import InputError, PyprofError, UsageError
+from pyprof.parsers.opening.dataset_update import updating
 from pyprof.parsers.opening.formats import is_parquet, parse_file
 from pyprof.parsers.opening.jobs import job_for, run_jobs
 from pyprof.parsers.opening.paths import expand, rank_in_name
@@ -18,7 +19,6 @@ from pyprof.parsers.pipeline import SMALL_TABLES, Chunk, Options
 from pyprof.parsers.raw.trace import Progress, no_progress
 from pyprof.tables import dataset, schema, stored
 from pyprof.tables.dataset import StoredPart
-from pyprof.tables.dataset_update import updating
 from pyprof.tables.numbering import number_parts
 from pyprof.tables.selection import EVERYTHING, Selection
 from pyprof.tables.source import MemoryPart, Part, PartTables, Source
