@@ -57,10 +57,14 @@ def find_entry_lines(work: pd.DataFrame) -> pd.MultiIndex:
     rows = summed(work[columns], columns).astype({"file": object, "inner_file": object})
     rows = rows[rows.inner_file.notna() & (rows.inner_file != rows.file)]
     inner_lines = rows.drop_duplicates(columns[:-1]).groupby(_USERS_LINE).size()
-    # A line that does more than one of loading, computing and updating holds the whole loop.
-    stage = rows.phase.astype(object).replace({"backward": "forward", "recompute": "forward"})
-    stages = rows.assign(stage=stage).groupby(_USERS_LINE).stage.nunique()
-    is_entry = (inner_lines >= _MANY_INNER_LINES) | (stages > 1)
+    # A line that updates the weights and also loads or computes holds the whole loop.
+    is_update = flags(rows.phase == "optimizer")
+    stages = (
+        rows.assign(is_update=is_update)[rows.phase.notna()]
+        .groupby(_USERS_LINE)
+        .is_update.nunique()
+    )
+    is_entry = (inner_lines >= _MANY_INNER_LINES) | (stages.reindex(inner_lines.index) > 1)
     return pd.MultiIndex.from_frame(is_entry[is_entry].index.to_frame())
 
 
