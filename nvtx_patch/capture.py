@@ -14,6 +14,7 @@ from pyprof.nvtx_patch.hooks import (
     collectives,
     custom_operators,
     data_loading,
+    fsdp,
     inductor,
     modules,
     optimizers,
@@ -75,10 +76,8 @@ class Capture:
         patches, writer, mode = Patches(), self._writer, self._mode
         call_safely(process.install, patches, writer, self._lost_hooks)
         names = call_safely(self._modules.mark_calls, patches)
-        _install(
-            Hook.COMPILED_GRAPHS, inductor.install, patches, writer, mode, self._origins, names
-        )
-        _install(Hook.BACKWARD, backward.install, patches, writer, mode)
+        _install(Hook.BACKWARD, backward.install, patches, writer, mode, names)
+        call_safely(fsdp.install, patches, writer, names)
         _install(Hook.AUTOGRAD_FUNCTIONS, custom_operators.install, patches, writer)
         _install(Hook.COLLECTIVES, collectives.install, patches, writer)
         _install(Hook.EXTENSIONS, apex.install, patches, writer)
@@ -91,6 +90,9 @@ class Capture:
             _install(Hook.MEMORY, self.storages.install, patches, names, not records_allocations)
         call_safely(mode.attach)
         patches.on_undo(mode.detach)
+        _install(
+            Hook.COMPILED_GRAPHS, inductor.install, patches, writer, mode, self._origins, names
+        )
         return patches.undo
 
     def mark_memory_too(self) -> None:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from threading import get_ident
 from types import FrameType
+from typing import Protocol, cast
 
 import torch
 from torch.autograd.graph import GradientEdge, Node
 from torch.utils.hooks import RemovableHandle
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
+from pyprof.nvtx_patch.marking.arguments import arguments_key
+from pyprof.nvtx_patch.marking.frames import stack_key
+from pyprof.nvtx_patch.marking.layer_names import Layer, LayerNames
+from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
+from pyprof.nvtx_patch.marking.operators import Operator
 from pyprof.nvtx_patch.mode.function_mode import OperatorMode
 from pyprof.nvtx_patch.patching.interception import (
     Args,
@@ -27,9 +33,11 @@ from pyprof.nvtx_patch.patching.patches import Patches
 from pyprof.nvtx_patch.patching.private_names import Hook
 from pyprof.nvtx_patch.patching.torch_internals import (
     ENGINE_ENTRIES,
+    MAKE_GRADIENTS,
     REGISTER_NODE_HOOK,
     current_graph_task,
     current_node,
+    input_metadata_of,
     is_available,
     is_compiled_autograd_on,
     is_emit_nvtx_on,
@@ -40,10 +48,14 @@ from pyprof.nvtx_patch.patching.torch_internals import (
 )
 
 _ACCUMULATE_GRAD_NUMBER = 2**64 - 1
+_ONES_LIKE = Operator("ones_like")
 
 
-def install(patches: Patches, writer: MarkerWriter, mode: OperatorMode) -> None:
-    begin = partial(_begin_backward, writer, mode, is_available(Hook.AUTOGRAD_NODES))
+def install(
+    patches: Patches, writer: MarkerWriter, mode: OperatorMode, names: LayerNames | None
+) -> None:
+    intercept_private(patches, MAKE_GRADIENTS, partial(_begin_starting_gradient, writer))
+    begin = partial(_begin_backward, writer, mode, names, is_available(Hook.AUTOGRAD_NODES))
     for entry in ENGINE_ENTRIES:
         intercept_private(patches, entry, begin)
     if callable(register := REGISTER_NODE_HOOK.find()):
@@ -51,9 +63,28 @@ def install(patches: Patches, writer: MarkerWriter, mode: OperatorMode) -> None:
         patches.replace(REGISTER_NODE_HOOK.owner(), REGISTER_NODE_HOOK.attribute, replacement)
 
 
+def _begin_starting_gradient(
+    writer: MarkerWriter, frame: FrameType, args: Args, kwargs: Kwargs
+) -> End | None:
+    """``backward()`` fills the gradients that it was not given before it enters the engine."""
+    if not writer.is_recording() or len(args) < 2:
+        return None
+    outputs, given = cast("tuple[Sequence[object], Sequence[object]]", args[:2])
+    filled = tuple(out for out, gradient in zip(outputs, given, strict=False) if gradient is None)
+    if not filled:
+        return None
+    stack, arguments = stack_key(frame.f_back, None), arguments_key(_ONES_LIKE, filled[:1], {})
+    label = writer.label(Kind.OP, _ONES_LIKE.name, (("phase", "backward"),), stack, arguments)
+    if label is None:
+        return None
+    writer.sink.push(label, None)
+    return writer.sink.pop
+
+
 def _begin_backward(
     writer: MarkerWriter,
     mode: OperatorMode,
+    names: LayerNames | None,
     marks_nodes: bool,
     frame: FrameType,
     args: Args,
@@ -66,7 +97,7 @@ def _begin_backward(
     end_range = writer.begin(Kind.BACKWARD, "backward", attrs, frame, numbered=True)
     if end_range is None:
         return None
-    nodes = _NodeRanges(writer, create_graph)
+    nodes = _NodeRanges(writer, names, create_graph)
     # emit_nvtx marks nodes itself, and compiled autograd would try to compile our hooks.
     if marks_nodes and not (is_compiled_autograd_on() or is_emit_nvtx_on()):
         call_safely(nodes.hook_graph, args[0])
@@ -113,6 +144,10 @@ def _without_handles(register: Callable[..., object]) -> Callable[..., object]:
     return register_hook
 
 
+class _Accumulator(Protocol):
+    variable: torch.Tensor
+
+
 class _NodeRanges:
     """The node ranges of one backward call.
 
@@ -120,8 +155,10 @@ class _NodeRanges:
     two, and covers the engine's summing of gradients, which follows a node's post-hooks.
     """
 
-    def __init__(self, writer: MarkerWriter, create_graph: bool) -> None:
+    def __init__(self, writer: MarkerWriter, names: LayerNames | None, create_graph: bool) -> None:
         self._writer = writer
+        self._names = names
+        self._layers_by_parameter: dict[int, Layer] | None = None
         self._create_graph = create_graph
         self._handles: dict[_NodeHook, list[RemovableHandle | dict[object, object]]] = {}
         self._labels: dict[type, object] = {}
@@ -173,7 +210,7 @@ class _NodeRanges:
             writer, thread = self._writer, get_ident()
             label = self._labels.get(type(node))
             if label is None:
-                label = self._label(node)
+                label = self._label(node, gradients)
             number = sequence_number_of(node)
             next_number = writer.mark_any_gap() if self._create_graph else None
             started = self._open_by_thread.pop(thread, None)
@@ -190,14 +227,63 @@ class _NodeRanges:
             if compiler_callback is not None:
                 set_compiler_callback(compiler_callback)
 
-    def _label(self, node: Node) -> object:
+    def _label(self, node: Node, gradients: object) -> object:
         name = node.name()
+        # Their forward operators do not tell what these work on, if they have any.
+        if name == "torch::autograd::AccumulateGrad":
+            return self._label_accumulation(name, node, gradients)
+        if name == "ToCopyBackward0":
+            return self._writer.label(Kind.NODE, name, _describe_cast(node))
+        if name in ("ViewBackward0", "UnsafeViewBackward0"):
+            return self._writer.label(Kind.NODE, name, _describe_reshape(gradients))
         label = self._writer.label(Kind.NODE, name)
         # Nodes that torch has no class for share one, `CppFunction`, and go by their names.
         if name.rpartition("::")[2] == type(node).__name__:
             self._labels[type(node)] = label
         return label
 
+    def _label_accumulation(self, name: str, node: Node, gradients: object) -> object:
+        label, leaf = self._writer.label, cast("_Accumulator", node).variable
+        if type(leaf) is not torch.nn.Parameter or self._names is None:
+            return label(Kind.NODE, name)
+        if self._layers_by_parameter is None:
+            self._layers_by_parameter = self._names.layers_by_parameter()
+        layer = self._layers_by_parameter.get(id(leaf))
+        attrs: Attributes = () if layer is None else (("layer", layer.name), *layer.attributes)
+        (gradient,) = cast("Sequence[torch.Tensor | None]", gradients)
+        with without_torch_function():
+            if gradient is None or not gradient.layout == leaf.layout == torch.strided:
+                return label(Kind.NODE, name, attrs)
+            size, is_first = leaf.nbytes, leaf.grad is None
+        # The first gradient is at most copied, as into DDP's bucket. Later ones are added. Both
+        # texts are made at once, so that only a program's first step registers any.
+        added = label(Kind.NODE, name, (*attrs, ("bytes", 3 * size)))
+        return label(Kind.NODE, name, (*attrs, ("bytes", 2 * size))) if is_first else added
+
     def _end_ranges(self) -> None:
         while self._open_by_thread:
             self._writer.sink.end(self._open_by_thread.popitem()[1])
+
+
+def _describe_reshape(gradients: object) -> Attributes:
+    """A gradient that is not contiguous may have to be copied to get its shape back."""
+    (gradient,) = cast("Sequence[torch.Tensor | None]", gradients)
+    if type(gradient) is not torch.Tensor:
+        return ()
+    with without_torch_function():
+        if gradient.layout != torch.strided or gradient.is_nested or gradient.is_contiguous():
+            return ()
+        return (("bytes", 2 * gradient.nbytes),)
+
+
+def _describe_cast(node: Node) -> Attributes:
+    """Autocast's casts are made inside other operators, whose markers show only the result."""
+    successor, position = node.next_functions[0]
+    if successor is None or not (taken := input_metadata_of(node)):
+        return ()
+    read, written = taken[0], input_metadata_of(successor)[position]
+    if getattr(read, "is_nested_tensor", False):
+        return ()
+    if any(type(size) is not int for size in read.shape):  # symbolic, under a tracer
+        return ()
+    return (("bytes", math.prod(read.shape) * (read.dtype.itemsize + written.dtype.itemsize)),)

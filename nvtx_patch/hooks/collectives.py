@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial, wraps
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 import torch.distributed as dist
+from torch.compiler import is_dynamo_compiling
 
 from pyprof.markers import Kind
 from pyprof.nvtx_patch.marking.marker_writer import MarkerWriter
@@ -63,6 +66,7 @@ _BLOCKING_FUNCTIONS = """
 # Every call passes this key, below autograd and tensor subclasses, and c10d has no kernel on it.
 _KEY = "BackendSelect"
 _WAIT = Operator("work_wait")
+_BATCH = Operator("batch_isend_irecv")
 
 
 def install(patches: Patches, writer: MarkerWriter) -> None:
@@ -80,6 +84,38 @@ def install(patches: Patches, writer: MarkerWriter) -> None:
         if hasattr(dist, name):
             patch_inside_decorator(patches, getattr(dist, name), ranges.begin_blocking_call)
     intercept(patches, dist.Work, "wait", ranges.begin_wait)
+    if callable(manager := torch_internals.COALESCING_MANAGER.find()):
+        found = torch_internals.COALESCING_MANAGER
+        patches.replace(found.owner(), found.attribute, _marking_batches(manager, ranges))
+
+
+def _marking_batches(
+    manager: Callable[..., AbstractContextManager[object]], ranges: _CollectiveRanges
+) -> Callable[..., AbstractContextManager[object]]:
+    """NCCL launches a batch's kernels as this manager exits, after each send and receive returned.
+
+    Stepping in here also catches a ``batch_isend_irecv`` that was imported before init().
+    """
+
+    @contextmanager
+    def marked(batch: AbstractContextManager[object], caller: FrameType) -> Iterator[object]:
+        end = call_safely(ranges.begin_batch, caller)
+        try:
+            with batch as entered:
+                yield entered
+        finally:
+            if end is not None:
+                call_safely(end)
+
+    @wraps(manager)
+    @never_compiled
+    def make_manager(*args: object, **kwargs: object) -> AbstractContextManager[object]:
+        batch = manager(*args, **kwargs)
+        if is_dynamo_compiling() or sys._getframe(1).f_code.co_name != _BATCH.name:
+            return batch
+        return marked(batch, sys._getframe(1))
+
+    return make_manager
 
 
 def _kernel(overload: object, kind: str, ranges: _CollectiveRanges) -> Callable[..., object]:
@@ -101,7 +137,7 @@ def _kernel(overload: object, kind: str, ranges: _CollectiveRanges) -> Callable[
 
 class _Thread(threading.local):
     is_in_blocking_call = False
-    # What ends the collective that the blocking call has started.
+    # What ends the batch, or the collective that the blocking call has started.
     pending: End | None = None
 
 
@@ -144,6 +180,24 @@ class _CollectiveRanges:
             return end
         thread.pending = end
         return None
+
+    def begin_batch(self, caller: FrameType) -> End | None:
+        """``caller`` is the frame of ``batch_isend_irecv``. The whole batch is one operator."""
+        if self._thread.pending is not None or not self._writer.is_recording():
+            return None
+        transfers = cast("list[dist.P2POp]", caller.f_locals[caller.f_code.co_varnames[0]])
+        sizes: Counter[str] = Counter()
+        with without_torch_function():
+            for transfer in transfers:
+                sizes["send" if transfer.op is dist.isend else "recv"] += _size(transfer.tensor)
+        params: Kwargs = {
+            "collective": "send_recv" if len(sizes) > 1 else next(iter(sizes)),
+            "bytes": max(sizes.values()),
+            "group_size": dist.get_world_size(transfers[0].group),
+        }
+        tensors = [transfer.tensor for transfer in transfers]
+        self._thread.pending = self._writer.begin_operator(_BATCH, caller, (tensors,), params)
+        return self._end_blocking_call
 
     def begin_wait(self, frame: FrameType, *_: object) -> End | None:
         if self._thread.pending is not None:

@@ -37,6 +37,11 @@ class Layer:
     # Every layer under the same root.
     tree: dict[_Entry, Layer]
 
+    @property
+    def attributes(self) -> tuple[tuple[str, object], ...]:
+        """What a marker says of the layer besides its name."""
+        return (("type", self.type_name), *([("model", self.model)] if self.model else []))
+
 
 @dataclass(eq=False)
 class _Entry:
@@ -74,9 +79,21 @@ class LayerNames:
         with self._naming:
             return self._name(module, caller)
 
+    def layers_by_parameter(self) -> dict[int, Layer]:
+        """By the id of each parameter of the models named so far. A tied one has its first layer."""
+        layers: dict[int, Layer] = {}
+        with self._naming:
+            for tree in list(self._trees.values()):
+                for entry, layer in tree.items():
+                    for _, parameter in getattr(entry.module(), PARAMETERS, {}).items():
+                        layers.setdefault(id(parameter), layer)
+        return layers
+
     def _name(self, module: Module, caller: Layer | None) -> Layer:
         entry, root = self._entry(module), self._root_of(module)
         if caller is not None and root is module:
+            if _stands_for_function(module):
+                return caller
             if not self._has_parameters_outside(module, caller.tree):
                 # Made on the fly, like `nn.ReLU()(x)` or `self.layers[:2](x)`.
                 type_name = _type_name(module)
@@ -176,6 +193,11 @@ def unwrapped(module: Module) -> Module:
             if inner is not None:
                 return unwrapped(inner)
     return module
+
+
+def _stands_for_function(module: Module) -> bool:
+    """Hugging Face's `kernels` turns plain functions into modules, so that it can swap them."""
+    return type(module).__qualname__ == "_create_func_module.<locals>.Func"
 
 
 def _children(module: Module) -> Iterator[tuple[str, Module]]:

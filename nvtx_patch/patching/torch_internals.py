@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter, methodcaller
 from types import CodeType
@@ -161,6 +161,11 @@ ENGINE_ENTRIES = (
     _declare("torch.autograd:_engine_run_backward", Hook.BACKWARD),
     _declare("torch.autograd.graph:_engine_run_backward", Hook.BACKWARD),
 )
+MAKE_GRADIENTS = _declare("torch.autograd:_make_grads")
+# The shape and dtype of each gradient that a node takes.
+input_metadata_of: Callable[[Node], Sequence[Tensor]] = _reader(
+    "torch.autograd.function:BackwardCFunction._input_metadata", otherwise=lambda node: ()
+)
 REGISTER_NODE_HOOK = _declare("torch.autograd:Function._register_hook")
 _FOLLOW_NODES = (Hook.AUTOGRAD_NODES, Hook.DDP_WAIT)
 NO_GRAPH_TASK = -1
@@ -244,6 +249,34 @@ destroy_library: Callable[[torch.library.Library], None] = _value(
 # Late, because a build without distributed support never imports the module.
 SET_DEFAULT_GROUP = _declare(
     "torch.distributed.distributed_c10d:_update_default_pg", Hook.PROCESS_GROUP, late=True
+)
+COALESCING_MANAGER = _declare("torch.distributed.distributed_c10d:_coalescing_manager", late=True)
+
+# FSDP. Each function comes with what finds, in its arguments, the modules that it works for.
+
+_GROUP = "torch.distributed.fsdp._fully_shard._fsdp_param_group:FSDPParamGroup"
+_FLAT = "torch.distributed.fsdp._runtime_utils"
+_SHARDED_MODULE = _declare(
+    "torch.distributed.fsdp._flat_param:FlatParamHandle._fully_sharded_module", late=True
+).attribute
+
+
+def _modules_of_group(args: Sequence[object]) -> Sequence[Module]:
+    return getattr(args[0], "modules", ())
+
+
+def _modules_of_handle(args: Sequence[object]) -> Sequence[Module]:
+    return [getattr(arg, _SHARDED_MODULE) for arg in args[1:2] if hasattr(arg, _SHARDED_MODULE)]
+
+
+FSDP_UNSHARD = (
+    (_declare(f"{_GROUP}.unshard", late=True), _modules_of_group),
+    (_declare(f"{_GROUP}.wait_for_unshard", late=True), _modules_of_group),
+    (_declare(f"{_FLAT}:_unshard", late=True), _modules_of_handle),
+)
+FSDP_REDUCE = (
+    (_declare(f"{_GROUP}.post_backward", late=True), _modules_of_group),
+    (_declare(f"{_FLAT}:_post_backward_hook", late=True), _modules_of_handle),
 )
 
 # Memory
@@ -355,6 +388,19 @@ REPORT_KERNEL = (
     _declare(f"torch._inductor.debug:{_REPORT}", Hook.KERNEL_ORIGINS, since="2.13", late=True),
     _declare(f"torch._inductor.codegen.cpp:{_REPORT}", late=True),
     _declare(f"torch._inductor.codegen.triton:{_REPORT}", late=True),
+)
+# For each cache of whole graphs: what lists a key's entries, what writes one, and the name of the
+# function that compiles the graph if there is none.
+GRAPH_CACHES = tuple(
+    (
+        _declare(f"{cache}.iterate_over_candidates", since="2.13", late=True),
+        _declare(f"{cache}._write_to_local_cache", since="2.13", late=True),
+        loader,
+    )
+    for cache, loader in (
+        ("torch._inductor.codecache:FxGraphCache", "_compile_fx_inner"),
+        ("torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache", "try_load"),
+    )
 )
 _LOWERING_STATE = _declare("torch._inductor.virtualized:V", Hook.KERNEL_ORIGINS, late=True)
 

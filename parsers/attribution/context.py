@@ -97,12 +97,14 @@ def build_context(
     state.keep_readings(located.take(is_own[reading_rows]))
     state.count_ops(process_of(tree.thread[is_own & tree.is_op]))
 
+    phase = _without_unclear_phases(tree, python, state.overview)
+    phase[_between_nodes(tree, state.overview)] = BACKWARD
     outermost_node = tree.nearest((tree.kind == LabelKind.NODE) & (tree.node[tree.parent] == NONE))
     return TreeContext(
         tree=tree,
         is_own=is_own,
         op_id=op_id,
-        phase=_without_unclear_phases(tree, python, state.overview),
+        phase=phase,
         location=location,
         python=python,
         forward=links.op,
@@ -117,14 +119,33 @@ def _locate(tree: OperatorTree, links: ForwardLinks, locations: Locations) -> Ar
         return np.full(tree.size, NONE)
     site = locations.site[tree.label]
     is_node = tree.kind == LabelKind.NODE
-    holder = tree.nearest((site != NONE) | is_node)
     outer = np.where(is_node, links.row, tree.parent)
     outer[is_node & (links.op.op_id == NONE)] = NONE
+    # A parameter's layer is that of its node's own work, not of the hooks that run inside it, such
+    # as the reduction of a whole bucket.
+    is_parameters = is_node & tree.facts.states_layer[tree.label]
+    is_hook = is_parameters[tree.parent] & ~is_node
+    holder = tree.nearest((site != NONE) | is_node | is_hook)
+    outer[is_hook] = NONE
     outer_row = np.where((site != NONE) | is_node, holder[outer], NONE)
     recomputed = (tree.phase == RECOMPUTE) & (tree.phase[outer_row] == BACKWARD)
     recomputed |= (tree.kind == LabelKind.LAYER) & (tree.kind[outer_row] == LabelKind.NODE)
     location: Array = locations.resolve(site, outer_row, links.op.location, recomputed)[holder]
     return location
+
+
+def _between_nodes(tree: OperatorTree, overview: TraceOverview) -> Array:
+    """Our markers on autograd's own threads but in no node: callbacks, and hooks on the root."""
+    threads = [
+        thread
+        for thread in overview.engine_threads
+        if thread in overview.autograd_threads
+        or not overview.processes[process_of(thread)].ranges[thread, LabelKind.BACKWARD]
+    ]
+    is_ours = tree.nearest(tree.facts.python_level[tree.label]) != NONE
+    return np.flatnonzero(
+        is_ours & (tree.phase == FORWARD) & np.isin(tree.thread, threads) & (tree.node == NONE)
+    )
 
 
 def _without_unclear_phases(
@@ -135,8 +156,10 @@ def _without_unclear_phases(
     That is building the model, and whatever runs without grad mode, such as an update by hand.
     """
     outermost = tree.nearest((python.holder != NONE) & (python.holder[tree.parent] == NONE))
-    in_module = tree.nearest(tree.kind == LabelKind.MODULE) != NONE
-    rows = np.flatnonzero((tree.phase == FORWARD) & (outermost != NONE) & ~in_module)
+    is_clear = (tree.kind == LabelKind.MODULE) | tree.facts.states_forward[tree.label]
+    rows = np.flatnonzero(
+        (tree.phase == FORWARD) & (outermost != NONE) & (tree.nearest(is_clear) == NONE)
+    )
     training_from = {
         key: process.first_forward
         for key, process in overview.processes.items()

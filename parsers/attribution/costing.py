@@ -9,6 +9,7 @@ import numpy as np
 
 from pyprof import cost
 from pyprof.parsers.attribution.operator_tree import OperatorTree
+from pyprof.parsers.raw.events import integer_or_none
 from pyprof.parsers.raw.labels import Label, LabelKind
 from pyprof.tables.nesting import nearest, of_descendants, sum_upwards
 from pyprof.tables.rows import (
@@ -23,6 +24,9 @@ from pyprof.tables.rows import (
     padded,
 )
 from pyprof.tables.schema import MATRIX_CATEGORIES
+
+# Leaves room to add costs up in a 64-bit column.
+_MOST_STATED = 2**62
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class CostColumns(Rows):
     flops: Int64s
     bytes: Int64s
     is_matrix: Bools
+    is_marked_collective: Bools
     python_level: Bools
     only_if_launched: Bools
     equal_products: Int64s
@@ -74,6 +79,8 @@ class CallCosts:
             found = cost.op_cost(label.call)
         elif forward_id != NONE and (forward := self._labels[forward_id].call):
             found, python_level = cost.backward_cost(forward, label.name), True
+        if found is None or not found.bytes:
+            found = _stated_cost(label, found)
         if found is None:
             return self._costs(CallCost(category, python_level))
         flops, size = (NONE if amount is None else amount for amount in (found.flops, found.bytes))
@@ -90,6 +97,9 @@ class CallCosts:
             flops=np.array([c.flops for c in costs], np.int64),
             bytes=np.array([c.bytes for c in costs], np.int64),
             is_matrix=np.array([c.category in MATRIX_CATEGORIES for c in costs]),
+            is_marked_collective=np.array(
+                [c.category == "communication" and c.python_level for c in costs], bool
+            ),
             python_level=np.array([c.python_level for c in costs]),
             only_if_launched=np.array([c.only_if_launched for c in costs]),
             equal_products=np.array([c.equal_products for c in costs], np.int64),
@@ -98,6 +108,14 @@ class CallCosts:
 
     def _category_bit(self, category: str | None) -> int:
         return 1 << self._categories("gemm" if category in MATRIX_CATEGORIES else category)
+
+
+def _stated_cost(label: Label, found: cost.Cost | None) -> cost.Cost | None:
+    """Capture states the costs that no formula can work out from a call's arguments."""
+    flops, size = (integer_or_none(label.attr(name)) for name in ("flops", "bytes"))
+    if size is None or not all(0 <= amount < _MOST_STATED for amount in (size, flops or 0)):
+        return found
+    return cost.Cost(found.flops if found else flops, size, label.kind is LabelKind.NODE)
 
 
 @dataclass(frozen=True)
@@ -116,11 +134,16 @@ def assign_costs(
     index, call_cost, owner = (np.full(tree.size, NONE) for _ in range(3))
     index[ops] = np.arange(len(ops))
     parent = tree.op[tree.parent[ops]]
+    call_cost[ops] = costs.ids(tree.label[ops], forward_label[ops])
+    columns = costs.columns(call_cost[ops])
     # What is recomputed or differentiated inside an operator is no part of its own cost.
     apart = (tree.kind[ops] == LabelKind.NODE) | (tree.phase[parent] != tree.phase[ops])
-    call_cost[ops] = costs.ids(tree.label[ops], forward_label[ops])
+    # Nor is a collective, work for a layer of its own, or a hook on a parameter.
+    states_layer = tree.facts.states_layer[tree.label]
+    apart |= columns.is_marked_collective | states_layer[ops]
+    apart |= states_layer[parent] & (tree.kind[parent] == LabelKind.NODE)
     owner_index = _find_owners(
-        costs.columns(call_cost[ops]),
+        columns,
         np.where(apart, NONE, index[parent]),
         launches[ops],
         kernels[ops],

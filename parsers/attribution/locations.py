@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -63,8 +64,14 @@ class Locations:
     def _site_of(self, label: Label) -> int:
         if label.kind in (LabelKind.MODULE, LabelKind.LAYER):
             return self._sites(label)
-        if label.kind is LabelKind.OP and (layer := label.attr("layer")):  # compiled backward code
-            return self._sites(Label(LabelKind.MODULE, str(layer), attrs=label.attrs))
+        # Work that is done for a layer outside its call, as by compiled code or FSDP.
+        if label.kind in (LabelKind.OP, LabelKind.NODE) and (layer := label.attr("layer")):
+            attrs = json.dumps({name: label.attr(name) for name in ("type", "model")})
+            return self._sites(
+                Label(
+                    LabelKind.MODULE, str(layer), None, label.frames, label.whole_stack, attrs=attrs
+                )
+            )
         if label.frames or label.whole_stack:
             return self._sites(Label(LabelKind.FRAMES, "", None, label.frames, label.whole_stack))
         return NONE

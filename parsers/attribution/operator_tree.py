@@ -46,6 +46,9 @@ class LabelFacts:
         self.named_as_node = per_label(labels, lambda x: bool(NODE_NAME.fullmatch(x.name)), bool)
         self.is_old_node = per_label(labels, lambda label: bool(label.attr("old")), bool)
         self.creates_graph = per_label(labels, lambda x: bool(x.attr("create_graph")), bool)
+        self.states_layer = per_label(labels, lambda x: bool(x.attr("layer")), bool)
+        self.states_forward = per_label(labels, lambda x: x.attr("phase") == "forward", bool)
+        self.states_backward = per_label(labels, lambda x: x.attr("phase") == "backward", bool)
         self.needs_grad = per_label(
             labels, lambda x: bool(x.call and any(t.requires_grad for t in x.call.tensors())), bool
         )
@@ -125,6 +128,7 @@ class OperatorTree:
     def _find_phases(self) -> Array:
         """Phases come from what encloses a range, never from its name."""
         own = _PHASE_OF_KIND[self.kind]
+        own[self.facts.states_backward[self.label]] = BACKWARD
         around = own[self.nearest(own != NONE)]
         is_module = self.kind == LabelKind.MODULE
         numbered = (self.kind == LabelKind.OP) & (self.seq != NONE)

@@ -49,6 +49,41 @@ def test_each_node_has_a_range_inside_backward_and_pairs_with_its_operator():
     assert (entry.parent, entry.marker.frames[-1].file) == (None, __file__)
 
 
+def test_only_a_gradient_that_backward_makes_itself_is_an_operator():
+    x, given = leaf(), torch.ones(())
+    with capturing() as sink:
+        x.sum().backward(given)
+        torch.autograd.grad(x.sum(), x)
+    assert sink.op("ones_like").marker.attrs == {"phase": "backward"}
+
+
+def test_a_parameters_node_names_its_layer_and_what_it_moves():
+    model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+    model[1].weight = model[0].weight
+    with capturing() as sink:
+        for _ in range(2):
+            model(torch.ones(2)).sum().backward()
+    assert [node.marker.attrs for node in sink.of(Kind.NODE, ACCUMULATE)] == [
+        {"layer": "Sequential.0", "type": "Linear", "bytes": passes * 16} for passes in (2, 3)
+    ]
+
+
+def test_the_node_of_a_cast_says_what_it_moves():
+    with capturing() as sink, torch.autocast("cpu", torch.bfloat16):
+        (leaf() @ torch.ones(2)).sum().backward()
+    (cast,) = sink.of(Kind.NODE, "ToCopyBackward0")
+    assert cast.marker.attrs == {"bytes": 4 * (2 + 4)}
+
+
+def test_the_node_of_a_view_says_what_it_moves_only_if_it_may_copy():
+    x = leaf()
+    with capturing() as sink:
+        x.view(2, 2).backward(torch.ones(2, 2))
+        x.view(2, 2).backward(torch.ones(2, 2).T)
+    attrs = [node.marker.attrs for node in sink.of(Kind.NODE, "ViewBackward0")]
+    assert attrs == [{}, {"bytes": 2 * 16}]
+
+
 def test_a_custom_function_is_an_operator_and_its_backward_is_marked():
     x = leaf()
     with capturing() as sink:

@@ -116,10 +116,16 @@ def test_categories(name, category):
     assert op_category(name) == category
 
 
-@pytest.mark.parametrize("name", ["all_reduce", "allreduce_", "_allgather_base_", "barrier"])
+@pytest.mark.parametrize("name", ["allreduce_", "_allgather_base_", "barrier"])
 def test_collectives_have_a_category_and_no_cost(name):
     assert (op_category(name), has_formula(name)) == ("communication", False)
     assert op_cost(Call(name, (spec(3),))) is None
+
+
+def test_a_collective_has_bytes_only_where_pyprof_marked_its_buffers():
+    assert op_cost(Call("all_reduce", (spec(3),))) is None
+    marked = op_cost(Call("all_reduce", (spec(3),), (("collective", "all_reduce"),)))
+    assert (marked.flops, marked.bytes) == (None, 2 * 3 * 4)
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,12 @@ def test_collectives_are_outermost_and_only_a_separate_wait_is_marked(ops):
     assert distinct(found.file) == {str(PROGRAM)}
 
 
+def test_a_collective_costs_what_it_reads_and_writes(ops):
+    found = part(ops, "collectives").query("category == 'communication'").dropna(subset="bytes")
+    # Tensors of 40 bytes, of 80 where they are whole, and of 80 for the broadcast.
+    assert list(found.bytes[:7]) == [40 + 40, 40 + 40, 40 + 80, 40 + 80, 80 + 40, 80, 80 + 80]
+
+
 @pytest.mark.parametrize("name", ["ddp", "hooked_ddp"])
 def test_ddps_buckets_and_its_wait_are_in_the_backward_pass(ops, name):
     backward = part(ops, name, rank=1).query("phase == 'backward' and category == 'communication'")
@@ -119,6 +125,9 @@ def test_fsdp_gathers_and_scatters_each_layers_parameters(ops, name):
     assert collectives(gathers) == [("all_gather", size, 2) for size in LAYER_BYTES.values()] * 3
     scatters = found[found.op == "reduce_scatter"]
     assert distinct(scatters.phase) == {"backward"}
+    assert list(scatters.layer) == list(LAYER_BYTES)[::-1] * 3
+    regathers = found[(found.op == "all_gather") & (found.phase == "backward")]
+    assert list(regathers.layer) == list(LAYER_BYTES)[::-1] * 3
     assert sorted(size for _, size, _ in collectives(scatters)) == sorted(
         [*LAYER_BYTES.values()] * 3
     )

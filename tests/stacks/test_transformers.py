@@ -88,3 +88,17 @@ def test_generate_has_a_step_for_each_token(build, recorded):
     # After the prompt, the cache leaves one token to normalize.
     norms = run.ops[run.ops.op == "layer_norm"].drop_duplicates("step")
     assert [shapes[0] for shapes in cells(norms.input_shapes)] == [[2, 6, 8], [2, 1, 8], [2, 1, 8]]
+
+
+def test_every_layer_of_a_llama_is_one_of_its_modules(recorded):
+    """With the `kernels` package installed, its rotary embedding is a function dressed as a module."""
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+    model = transformers.LlamaForCausalLM(config)
+    with recorded() as run:
+        model(TOKENS)
+    names = {name for name, _ in model.named_modules(prefix="LlamaForCausalLM")}
+    assert distinct(run.ops.layer) - {None} <= names
+    assert distinct(run.ops[run.ops.op == "neg"].layer) == {
+        "LlamaForCausalLM.model.layers.0.self_attn"
+    }
