@@ -1,24 +1,34 @@
-"""A range around each call that Inductor's generated code makes, with the layer behind it.
+"""A range around each call that Inductor's generated code makes, with the layer and line behind it.
 
-These markers have no stack, so that they keep the user's line and not the generated file's.
+These markers have the stack of the operators that were compiled, never the generated file's.
 """
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Protocol, cast
 
+from torch.autograd.function import BackwardCFunction
+from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 
 from pyprof.markers import Kind
-from pyprof.nvtx_patch.hooks.kernel_origins import KernelOrigins, Origins, module_at
+from pyprof.nvtx_patch.hooks.kernel_origins import (
+    GraphCall,
+    KernelOrigins,
+    Origin,
+    Origins,
+    module_at,
+)
+from pyprof.nvtx_patch.hooks.triton_traffic import TritonTraffic
 from pyprof.nvtx_patch.marking.arguments import ArgumentsKey, arguments_key
-from pyprof.nvtx_patch.marking.frames import NO_STACK
+from pyprof.nvtx_patch.marking.frames import NO_STACK, StackKey, stack_key
 from pyprof.nvtx_patch.marking.layer_names import Layer, LayerNames
 from pyprof.nvtx_patch.marking.marker_writer import Attributes, MarkerWriter
 from pyprof.nvtx_patch.marking.operators import Operator, operator_of
@@ -42,7 +52,8 @@ from pyprof.nvtx_patch.patching.torch_internals import (
     push_function_mode,
 )
 
-_FORWARD_RUNS_KEPT = 1024
+_UNKNOWN_ORIGIN = Origin()
+_UNKNOWN_CALL = GraphCall({}, NO_STACK)
 
 
 def install(
@@ -52,6 +63,7 @@ def install(
     origins: KernelOrigins,
     names: LayerNames | None,
 ) -> None:
+    """Install this once the mode is attached, since a graph that is running must displace it."""
     runs = _GraphRuns(patches, writer, mode, origins, names)
 
     def follow(name: PrivateName, module: ModuleType) -> None:
@@ -61,6 +73,8 @@ def install(
 
     for name in torch_internals.RUN_GRAPH:
         when_imported(patches, name.module, partial(follow, name))
+    if (end := runs.join_running_graph(sys._getframe())) is not None:
+        patches.on_undo(partial(call_safely, end))
 
 
 class _CompiledGraph(Protocol):
@@ -74,16 +88,20 @@ class _TritonKernel(Protocol):
 @dataclass
 class _Run:
     origins: Origins | None
-    layers: dict[str, Layer]
-    is_backward: bool
+    call: GraphCall
+    # Whether layers get ranges, or are only named by each call. A module's range would stand for
+    # recomputation inside an autograd node, and for a step outside a window.
+    opens_modules: bool
+    # Whether it is known to be a forward pass, also where no module's range is open.
+    is_forward: bool
 
-    def layer_at(self, frame: FrameType | None) -> Layer | None:
-        """The layer of the line that the generated code has reached, at or above ``frame``."""
+    def origin_at(self, frame: FrameType | None) -> Origin:
+        """That of the line that the generated code has reached, at or above ``frame``."""
         while frame is not None and self.origins is not None:
             if frame.f_code.co_filename == self.origins.source_file:
-                return self.layers.get(self.origins.path_by_line.get(frame.f_lineno) or "")
+                return self.origins.by_line.get(frame.f_lineno, _UNKNOWN_ORIGIN)
             frame = frame.f_back
-        return None
+        return _UNKNOWN_ORIGIN
 
 
 class _Thread(threading.local):
@@ -106,23 +124,56 @@ class _GraphRuns:
         self._names = names
         self._thread = _Thread()
         self._prepared: set[int] = set()
-        # By the sequence number of the graph's autograd node: one graph can serve many layers.
-        self._forward_layers: dict[int, dict[str, Layer]] = {}
 
     def begin(self, frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
+        return self._begin(cast("_CompiledGraph", args[0]), frame)
+
+    def join_running_graph(self, frame: FrameType) -> End | None:
+        """Outside a window, marking starts for the capture of a CUDA graph.
+
+        With ``mode="reduce-overhead"``, that is in the middle of a graph's run and a module's call.
+        """
+        functions = [name.find() for name in torch_internals.RUN_GRAPH]
+        running = _innermost_call(frame, *functions)
+        if running is None:
+            return None
+        module_call, region = _innermost_call(running, torch_internals.module_call), None
+        if module_call is not None and self._names is not None:
+            region = self._names.layer_of(cast("Module", _first_argument(module_call)), None)
+        return self._begin(cast("_CompiledGraph", _first_argument(running)), running, True, region)
+
+    def _begin(
+        self,
+        graph: _CompiledGraph,
+        frame: FrameType,
+        is_joined: bool = False,
+        region: Layer | None = None,
+    ) -> End | None:
+        """``region`` is the layer around a graph that is joined, which has no range open."""
         if not self._writer.is_recording():
             return None
-        graph, outer = cast("_CompiledGraph", args[0]), self._thread.run
+        outer = self._thread.run
         generated = f"{torch_internals.GENERATED_MODULES_PREFIX}.{graph.cache_key}"
         self._mark_kernels(sys.modules.get(generated))
-        origins = self._origins.of(graph)
-        layers = {} if origins is None else self._layers(origins, frame)
-        run = _Run(origins, layers, is_backward=current_graph_task() != NO_GRAPH_TASK)
-        # Where a function was compiled, rather than a module, no module's range is open.
-        root = None if origins is None or run.is_backward else layers.get(origins.owner or "")
-        end_root = None
-        if root is not None:
-            end_root = self._writer.begin(Kind.MODULE, root.name, _attributes(root), frame)
+        origins, end_root = self._origins.of(graph), None
+        is_in_engine = current_graph_task() != NO_GRAPH_TASK
+        if is_in_engine if origins is None else origins.is_backward:
+            run = _Run(origins, self._forward_call(), opens_modules=False, is_forward=False)
+        else:
+            compiled, node = _compiled_frame_and_node(frame)
+            layers = {"": region} if region else {}
+            layers |= self._layers(origins, compiled)
+            stack = NO_STACK if is_in_engine else stack_key((compiled or frame).f_back, None)
+            call = GraphCall(layers, stack)
+            if node is not None:
+                self._origins.forward_calls[node] = call
+            is_forward = (node is not None or region is not None) and not is_in_engine
+            run = _Run(origins, call, not is_joined, is_forward)
+            # Where a function was compiled, rather than a module, no module's range is open.
+            if origins and origins.owner and not is_joined and (root := layers.get(origins.owner)):
+                end_root = self._writer.begin(
+                    Kind.MODULE, root.name, root.attributes, compiled or frame
+                )
         self._thread.run = run
         had_mode = self._mode.leave_stack()
         push_function_mode(_ExternalCalls(self))
@@ -138,28 +189,44 @@ class _GraphRuns:
         return end
 
     def begin_call(
-        self, operator: Operator, frame: FrameType, args: Args, kwargs: Kwargs
+        self,
+        operator: Operator,
+        frame: FrameType,
+        args: Args,
+        kwargs: Kwargs,
+        traffic: TritonTraffic | None = None,
     ) -> End | None:
         run = self._thread.run
         if run is None or not self._writer.is_recording():
             return None
-        arguments, layer = arguments_key(operator, args, kwargs), run.layer_at(frame)
-        if layer is None:
-            depth = self._push(Kind.OP, operator.name, (), arguments)
-        elif run.is_backward:
-            # A module's range inside an autograd node would stand for recomputation.
-            attrs = (("layer", layer.name), *_attributes(layer))
-            depth = self._push(Kind.OP, operator.name, attrs, arguments)
-        else:
-            depth = self._push(Kind.MODULE, layer.name, _attributes(layer))
-            depth += self._push(Kind.OP, operator.name, (), arguments)
+        origin, layers = run.origin_at(frame), run.call.layers
+        layer = layers.get(origin.path or "") or layers.get("")
+        attrs: Attributes = () if traffic is None else (("bytes", traffic.bytes_moved(args)),)
+        if origin.flops is not None:
+            attrs += (("flops", origin.flops),)
+        depth = 0
+        if layer is not None and run.opens_modules:
+            depth = self._push(Kind.MODULE, layer.name, layer.attributes)
+        elif layer is not None:
+            attrs += (("layer", layer.name), *layer.attributes)
+        if not depth and run.is_forward:
+            attrs += (("phase", "forward"),)
+        is_whole, outer_frames = run.call.stack
+        stack = is_whole, (*origin.frames[::-1], *outer_frames)
+        arguments = arguments_key(operator, args, kwargs)
+        depth += self._push(Kind.OP, operator.name, attrs, stack, arguments)
         return partial(self._pop, depth)
 
     def _push(
-        self, kind: Kind, name: str, attrs: Attributes, arguments: ArgumentsKey | None = None
+        self,
+        kind: Kind,
+        name: str,
+        attrs: Attributes,
+        stack: StackKey = NO_STACK,
+        arguments: ArgumentsKey | None = None,
     ) -> int:
         """How many ranges were opened."""
-        label = self._writer.label(kind, name, attrs, NO_STACK, arguments)
+        label = self._writer.label(kind, name, attrs, stack, arguments)
         if label is None:
             return 0
         self._writer.sink.push(label, None)
@@ -169,27 +236,20 @@ class _GraphRuns:
         for _ in range(depth):
             self._writer.sink.pop()
 
-    def _layers(self, origins: Origins, frame: FrameType | None) -> dict[str, Layer]:
-        if self._names is None:
+    def _forward_call(self) -> GraphCall:
+        node: object = torch_internals.current_node()
+        if not isinstance(node, BackwardCFunction):
+            return _UNKNOWN_CALL
+        return self._origins.forward_calls.get(node, _UNKNOWN_CALL)
+
+    def _layers(self, origins: Origins | None, compiled: FrameType | None) -> dict[str, Layer]:
+        if origins is None or compiled is None or self._names is None:
             return {}
-        if origins.is_backward:
-            node = torch_internals.current_node()
-            number = None if node is None else torch_internals.sequence_number_of(node)
-            return {} if number is None else self._forward_layers.get(number, {})
-        compiled_code = torch_internals.compiled_code()
-        while frame is not None and frame.f_code not in compiled_code:
-            frame = frame.f_back
-        layers = {
+        return {
             path: self._names.layer_of(module, None)
             for path in origins.paths
-            if frame is not None and (module := module_at(path, frame)) is not None
+            if (module := module_at(path, compiled)) is not None
         }
-        if (next_number := torch_internals.next_sequence_number()) is not None:
-            # A graph that makes no autograd node must not displace the one that made the last.
-            self._forward_layers.setdefault(next_number - 1, layers)
-        if len(self._forward_layers) > _FORWARD_RUNS_KEPT:
-            del self._forward_layers[next(iter(self._forward_layers))]
-        return layers
 
     def _mark_kernels(self, generated: ModuleType | None) -> None:
         if generated is None or id(generated) in self._prepared:
@@ -198,15 +258,64 @@ class _GraphRuns:
         for name, kernel in list(vars(generated).items()):
             begin = partial(self._begin_kernel, Operator(name, follows_autocast=False))
             if name.startswith("cpp_") and callable(kernel):
-                self._patches.replace(generated, name, intercepted(kernel, begin))
-            elif name.startswith("triton_") and hasattr(kernel, "run"):
-                self._patches.replace(generated, name, _Launcher(kernel, begin))
+                self._patches.replace(generated, name, intercepted(kernel, partial(begin, None)))
+            elif _is_triton_kernel(name, kernel):
+                launcher = _Launcher(kernel, partial(begin, _traffic_of(kernel)))
+                self._patches.replace(generated, name, launcher)
 
     def _begin_kernel(
-        self, operator: Operator, frame: FrameType, args: Args, kwargs: Kwargs
+        self,
+        operator: Operator,
+        traffic: TritonTraffic | None,
+        frame: FrameType,
+        args: Args,
+        kwargs: Kwargs,
     ) -> End | None:
         # The keywords are a stream and a grid.
-        return self.begin_call(operator, frame, args, {})
+        return self.begin_call(operator, frame, args, {}, traffic)
+
+
+def _is_triton_kernel(name: str, value: object) -> bool:
+    """The program's own kernels keep their names. Other globals may make up any attribute."""
+    if name.startswith(("triton_", "multi_kernel_")):
+        return hasattr(value, "run")
+    return "triton_meta" in getattr(value, "__dict__", ())
+
+
+def _traffic_of(kernel: object) -> TritonTraffic | None:
+    """None for a kernel of the program's own, which may touch any part of its tensors."""
+    function = getattr(kernel, "fn", None)
+    source, parameters = getattr(function, "src", None), getattr(function, "arg_names", None)
+    if getattr(kernel, "custom_kernel", True) or not source or not parameters:
+        return None
+    return TritonTraffic(source, parameters)
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _innermost_call(frame: FrameType, *functions: object) -> FrameType | None:
+    codes = [getattr(inspect.unwrap(f), "__code__", None) for f in functions if callable(f)]
+    return next((f for f in _callers(frame) if any(f.f_code is code for code in codes)), None)
+
+
+def _first_argument(frame: FrameType) -> object:
+    return frame.f_locals.get(frame.f_code.co_varnames[0])
+
+
+def _compiled_frame_and_node(frame: FrameType) -> tuple[FrameType | None, object]:
+    """The program's frame that runs a forward graph, and the autograd node made for it, if any."""
+    compiled_code, node = torch_internals.compiled_code(), None
+    for caller in _callers(frame):
+        if caller.f_code in compiled_code:
+            return caller, node
+        is_function_body = node is None and caller.f_code.co_varnames[:1] == ("ctx",)
+        if is_function_body and isinstance(context := _first_argument(caller), BackwardCFunction):
+            node = context
+    return None, None
 
 
 class _Launcher:
@@ -245,7 +354,3 @@ class _ExternalCalls(TorchFunctionMode):
     def _begin(self, func: object, frame: FrameType, args: Args, kwargs: Kwargs) -> End | None:
         operator = operator_of(func)
         return None if operator is None else self._runs.begin_call(operator, frame, args, kwargs)
-
-
-def _attributes(layer: Layer) -> Attributes:
-    return (("type", layer.type_name), *([("model", layer.model)] if layer.model else []))

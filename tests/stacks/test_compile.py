@@ -2,15 +2,18 @@
 
 import copy
 import functools
+import linecache
 import shutil
 import sys
 import types
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import pyprof
 from tests.stacks.tables import cells, distinct, layers_of
@@ -213,6 +216,10 @@ def test_a_region_has_its_owning_layer_and_pairs_with_its_backward(recorded):
     assert (distinct(forward.phase), distinct(backward.phase)) == ({"forward"}, {"backward"})
 
 
+def source_lines(ops):
+    return [linecache.getline(__file__, line).strip() for line in ops.line]
+
+
 def in_a_function(backend):
     model = Net()
     return model, stepper(model, torch.compile(lambda x: model(x), backend=backend))
@@ -234,6 +241,8 @@ def test_inductors_calls_get_the_layers_behind_them(build, recorded, cold_cache)
     assert list(products.layer) == list(linears)
     assert list(products.flops) == [2 * len(X) * layer.weight.numel() for layer in linears.values()]
     assert distinct(products.file) == {__file__}
+    block = ["x = self.act(self.up(x))", "return self.down(x)"]
+    assert source_lines(products) == [*block, *block, "return self.head(x)"]
     kernels = forward[forward.op.str.startswith("cpp_fused")]
     assert list(kernels.layer) == list(layers_of(model, nn.Tanh))
     assert [shapes[0] for shapes in cells(kernels.input_shapes)] == [[5, 16]] * 2
@@ -255,22 +264,68 @@ def test_calls_in_a_backward_graph_get_their_layer(recorded, cold_cache):
     # Each layer has a product for its weight, and all but the first have one for their input.
     expected = sorted([*layers_of(model, nn.Linear)] * 2)
     expected.remove("Net.blocks.0.up")
-    assert sorted(run.ops[run.ops.op == "mm"].layer) == expected
+    products = run.ops[run.ops.op == "mm"]
+    assert sorted(products.layer) == expected
+    for layer, line in zip(products.layer, source_lines(products), strict=True):
+        assert f"self.{layer.rpartition('.')[2]}(x)" in line
 
 
 @pytest.mark.slow
 @needs_compiler
-def test_capture_shares_inductors_cache_and_a_hit_keeps_the_owning_layer(recorded):
-    with torch._inductor.config.patch(fx_graph_cache=True, compile_threads=1):
-        whole_model("inductor")[1]()
+@needs_origins
+def test_a_warm_cache_gives_the_same_labels_and_stays_as_it_was(recorded, monkeypatch):
+    home = Path(torch._inductor.runtime.cache_dir_utils.cache_dir())
+
+    def train():
+        """The cache's hits, and its entries for the graphs that were looked up."""
         torch._dynamo.reset()
         counters.clear()
+        whole_model("inductor")[1]()
+        files = [*home.glob("fxgraph/*/*/*"), *home.glob("aotautograd/*/*")]
+        return counters["inductor"]["fxgraph_cache_hit"], set(files)
+
+    with torch._inductor.config.patch(fx_graph_cache=True, compile_threads=1):
+        _, entries = train()
         with recorded() as run:
-            whole_model("inductor")[1]()
-    assert counters["inductor"]["fxgraph_cache_miss"] == 0
-    assert counters["inductor"]["fxgraph_cache_hit"] == 2
-    assert list(run.ops[run.ops.op == "addmm"].layer) == ["Net"] * 5
-    assert distinct(run.ops[run.ops.op.str.startswith("cpp_fused")].layer) == {"Net"}
+            _, afterwards = train()
+        assert train()[0] == 2
+        monkeypatch.setenv("PYPROF_USE_COMPILE_CACHE", "1")
+        with recorded() as cached_run:
+            assert train()[0] == 2
+    # Other tests may be adding graphs of their own.
+    folders = {entry.parent for entry in entries}
+    assert {entry for entry in afterwards if entry.parent in folders} == entries
+    assert list(run.ops[run.ops.op == "addmm"].layer) == list(layers_of(Net(), nn.Linear))
+    assert list(cached_run.ops[cached_run.ops.op == "addmm"].layer) == ["Net"] * 5
+
+
+@pytest.mark.slow
+@needs_origins
+def test_a_graph_that_the_program_saved_still_loads(recorded, tmp_path):
+    graph, place = make_fx(lambda x: (x @ x.t(),))(X), str(tmp_path / "graph")
+    with recorded(), torch._inductor.config.patch(fx_graph_cache=True, compile_threads=1):
+        for _ in range(2):
+            compiled = torch._inductor.standalone_compile(
+                graph, [X], dynamic_shapes="from_example_inputs"
+            )
+            compiled.save(path=place)
+        (product,) = torch._inductor.CompiledArtifact.load(path=place)(X)
+    torch.testing.assert_close(product, X @ X.t())
+
+
+@pytest.mark.slow
+@needs_origins
+def test_compiled_work_outside_every_module_is_in_the_forward_pass(recorded, cold_cache):
+    weight = torch.ones(8, 8, requires_grad=True)
+
+    def project(x):
+        return x @ weight
+
+    with recorded() as run:
+        torch.compile(project)(X).sum().backward()
+    products = run.ops[run.ops.op == "mm"]
+    assert list(products.phase) == ["forward", "backward"]
+    assert source_lines(products) == ["return x @ weight"] * 2
 
 
 def test_a_triton_look_alike_is_marked_and_left_as_it_was(recorded, monkeypatch):
