@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.cuda.programs import sizes
@@ -31,6 +31,8 @@ class Product:
     flops_per_sample: int
     gradients: int = 2
     is_recomputed: bool = False
+    # Where it is the same in every step.
+    batch_size: int | None = None
 
     @property
     def phases(self):
@@ -62,6 +64,29 @@ def transformer(checkpointed=False):
     ]
 
 
+def transformer_parameters():
+    """The layer and the size of each."""
+
+    def linear(layer, inputs, outputs):
+        return [(layer, inputs * outputs), (layer, outputs)]
+
+    found = [("Net.embed", sizes.VOCABULARY * sizes.WIDTH)]
+    for index, (inner, hidden) in enumerate(sizes.BLOCKS):
+        block = f"Net.blocks.{index}"
+        found += [
+            *[(f"{block}.norm", sizes.WIDTH)] * 2,
+            *linear(f"{block}.qkv", sizes.WIDTH, 3 * inner),
+            (f"{block}.out", inner * sizes.WIDTH),
+            *linear(f"{block}.mlp.0", sizes.WIDTH, hidden),
+            *linear(f"{block}.mlp.2", hidden, 2 * sizes.WIDTH),
+        ]
+    return found + linear("Net.head", sizes.WIDTH, sizes.VOCABULARY)
+
+
+def compiled_transformer():
+    return [replace(product, batch_size=sizes.COMPILED_BATCH) for product in transformer()]
+
+
 def resnet18():
     """torchvision is not the user's code, so the line is that of the call to the model."""
 
@@ -86,7 +111,8 @@ def launches(products, ranks):
     for rank in range(ranks):
         for step in range(sizes.STEPS):
             for product in products:
-                flops = sizes.batch_size(step, rank) * product.flops_per_sample
+                samples = product.batch_size or sizes.batch_size(step, rank)
+                flops = samples * product.flops_per_sample
                 for phase in product.phases:
                     labels = (step, phase, product.layer, *PLACES[product.place])
                     yield product.category, rank, labels, flops

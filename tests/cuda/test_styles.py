@@ -4,6 +4,7 @@ To add a style, give it a function in programs/train.py and a row in STYLES.
 """
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 import pyprof
 from tests.cuda import answer_key
-from tests.cuda.answer_key import Product, resnet18, transformer
+from tests.cuda.answer_key import PLACES, Product, compiled_transformer, resnet18, transformer
 from tests.cuda.programs import sizes
 
 pytestmark = pytest.mark.slow
@@ -22,6 +23,8 @@ class Style:
     products: list[Product]
     dtype: str
     ranks: int = 1
+    skip: int = 0
+    has_graphs: bool = False
 
 
 STYLES = {
@@ -31,6 +34,11 @@ STYLES = {
     "checkpoint": Style(transformer(checkpointed=True), "bfloat16"),
     "resnet": Style(resnet18(), "float32"),
     "ddp": Style(transformer(), "bfloat16", ranks=2),
+    "fsdp": Style(transformer(), "bfloat16", ranks=2),
+    "compiled": Style(compiled_transformer(), "bfloat16", skip=sizes.WARM_UP_STEPS),
+    "reduce_overhead": Style(
+        compiled_transformer(), "bfloat16", skip=sizes.WARM_UP_STEPS, has_graphs=True
+    ),
 }
 # Only the embedded recorder hears from the allocator, so only its peak can be exact.
 RECORDERS = {"nsys": [], "embedded": ["--memory"]}
@@ -41,12 +49,24 @@ class Job:
     style: Style
     folder: Path
     trace: pyprof.Trace
+    # The entries of Inductor's graph caches, before the run and after it.
+    cached: tuple[set[Path], set[Path]]
+
+
+def rows(table, *columns):
+    return list(table[list(columns)].itertuples(index=False, name=None))
 
 
 @pytest.fixture(scope="module")
 def recorded(device, tmp_path_factory):
     """Runs each style once for each recorder, however many tests ask."""
-    jobs = {}
+    jobs, cache = {}, tmp_path_factory.mktemp("inductor")
+    # Starting workers would take longer than these few kernels do.
+    env = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+
+    def entries():
+        folders = (cache / "fxgraph", cache / "aotautograd")
+        return {path for folder in folders for path in folder.rglob("*") if path.is_file()}
 
     def record(name, recorder):
         style = STYLES[name]
@@ -59,14 +79,24 @@ def recorded(device, tmp_path_factory):
                 launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
                 program = ["-m", *launcher, f"--nproc-per-node={style.ranks}", *program]
             options = ["--recorder", recorder, *RECORDERS[recorder], "-o", "out"]
-            device.succeed("pyprof", "run", *options, *program, cwd=folder)
-            jobs[name, recorder] = Job(style, folder, pyprof.load(folder / "out"))
+            options += ["--skip", style.skip] * bool(style.skip)
+            before = entries()
+            done = device.succeed("pyprof", "run", *options, *program, env=env, cwd=folder)
+            assert "markers will be missing" not in done.stderr
+            trace = pyprof.load(folder / "out")
+            jobs[name, recorder] = Job(style, folder, trace, (before, entries()))
         return jobs[name, recorder]
 
     return record
 
 
-@pytest.fixture(params=[(name, how) for name in STYLES for how in RECORDERS], ids="-".join)
+def labelled_runs(names):
+    """The embedded recorder does not say which call captured a graph's kernel."""
+    runs = [(name, how) for name in names for how in RECORDERS]
+    return [(name, how) for name, how in runs if how == "nsys" or not STYLES[name].has_graphs]
+
+
+@pytest.fixture(params=labelled_runs(STYLES), ids="-".join)
 def job(request, recorded):
     return recorded(*request.param)
 
@@ -105,7 +135,13 @@ def test_each_step_of_each_rank_has_its_update(job):
     assert set(zip(updates["rank"], updates.step, strict=True)) == set(every)
 
 
-@pytest.mark.parametrize("name", STYLES)
+def test_the_starting_gradient_is_in_the_backward_pass(job):
+    fills = job.trace.kernels.query("op == 'ones_like'")
+    expected = [("backward", *PLACES["backward"])] * sizes.STEPS * job.style.ranks
+    assert rows(fills, "phase", "file", "line") == expected
+
+
+@pytest.mark.parametrize("name", [name for name, style in STYLES.items() if not style.skip])
 def test_the_embedded_recorders_peak_is_the_allocators(recorded, name):
     job = recorded(name, "embedded")
     for rank in range(job.style.ranks):
@@ -124,3 +160,85 @@ def test_ddp_reduces_gradients_in_each_backward_pass(recorded, recorder):
         for rank in range(2)
         for step in range(sizes.STEPS)
     }
+    # A bucket holds many layers' gradients.
+    assert reductions.layer.isna().all()
+
+
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_fsdps_collectives_and_copies_have_the_layer_that_they_serve(recorded, recorder):
+    kernels = recorded("fsdp", recorder).trace.kernels.query("step == 1 and rank == 1")
+    blocks, size = ["Net.blocks.0", "Net.blocks.1"], Counter()
+    for layer, count in answer_key.transformer_parameters():
+        size[next((block for block in blocks if layer.startswith(block)), "Net")] += 4 * count
+    # The root's parameters stay gathered for the backward pass.
+    gathers = [("forward", layer) for layer in size] + [("backward", layer) for layer in blocks]
+    scatters = [("backward", layer) for layer in size]
+    # A collective moves the whole and one of two shards. Its copies read and write one of those.
+    for op, expected, passes in (
+        ("fsdp::all_gather_copy_in", gathers, 1),
+        ("all_gather", gathers, 1.5),
+        ("fsdp::split_with_sizes_copy", gathers, 2),
+        ("fsdp::chunk_cat", scatters, 2),
+        ("reduce_scatter", scatters, 1.5),
+    ):
+        found = kernels[kernels.op == op].groupby(["phase", "layer"], observed=True, dropna=False)
+        assert found.bytes.sum().to_dict() == {key: passes * size[key[1]] for key in expected}
+
+
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_a_batch_of_sends_and_receives_is_one_operator_around_its_kernels(recorded, recorder):
+    trace = recorded("fsdp", recorder).trace
+    transfers = trace.kernels[trace.kernels.kernel_name.str.contains("SendRecv")]
+    assert set(rows(transfers, "op", "file", "line")) == {
+        ("batch_isend_irecv", *PLACES["exchange"])
+    }
+    moved = transfers.groupby(["rank", "op_id"]).bytes.sum()
+    assert list(moved) == [4 * (sizes.SENT + sizes.RECEIVED)] * 2 * sizes.STEPS
+    params = {"collective": "send_recv", "bytes": 4 * sizes.RECEIVED, "group_size": 2}
+    assert all(json.loads(text) == params for text in transfers.params)
+    assert not trace.ops.op.isin(["send", "recv"]).any()
+
+
+@pytest.fixture(params=labelled_runs(["compiled", "reduce_overhead"]), ids="-".join)
+def compiled_kernels(request, recorded):
+    return recorded(*request.param).trace.kernels.query("step == 1")
+
+
+def test_the_programs_own_triton_kernel_has_its_layer_and_line(compiled_kernels):
+    own = compiled_kernels[compiled_kernels.kernel_name.str.startswith("halve")]
+    assert rows(own, "op", "phase", "layer", "file", "line") == [
+        ("halve_0", "forward", "Net.prepare", *PLACES["halve"])
+    ]
+
+
+def test_a_fused_kernel_has_the_deepest_layer_that_covers_it(compiled_kernels):
+    fused = compiled_kernels[compiled_kernels.kernel_name.str.startswith("triton_")]
+    assert set(fused.file) == {PLACES["mlp"][0]}
+    activations = fused[fused.kernel_name.str.contains("gelu") & (fused.phase == "forward")]
+    rows_of_tokens = sizes.COMPILED_BATCH * sizes.LENGTH
+    # Each reads and writes one tensor of two-byte numbers.
+    assert rows(activations, "layer", "line", "bytes") == [
+        (f"Net.blocks.{index}.mlp.1", PLACES["mlp"][1], 2 * 2 * rows_of_tokens * hidden)
+        for index, (_, hidden) in enumerate(sizes.BLOCKS)
+    ]
+    # This one fuses the embedding with the first block's norm.
+    assert "embedding" in fused.kernel_name.iloc[0]
+    assert fused.layer.iloc[0] == "Net"
+
+
+@pytest.mark.parametrize("name", ["compiled", "reduce_overhead"])
+def test_a_second_run_leaves_inductors_cache_as_it_was(recorded, name):
+    """So the labels that the other tests find in that run are those of a warm cache."""
+    first, second = sorted(
+        (recorded(name, how).cached for how in RECORDERS), key=lambda x: len(x[0])
+    )
+    assert first[0] < first[1] <= second[0] == second[1]
+
+
+def test_the_embedded_recorder_gives_a_replay_the_labels_of_the_call(recorded):
+    kernels = recorded("reduce_overhead", "embedded").trace.kernels
+    replayed = kernels[kernels.kernel_name.str.startswith("triton_")]
+    assert set(rows(replayed, "step", "phase", "layer")) == {
+        (step, phase, "Net") for step in range(sizes.STEPS) for phase in ("forward", "backward")
+    }
+    assert {Path(file).parent for file in replayed.file} == {answer_key.PROGRAMS}

@@ -24,15 +24,16 @@ class Block(nn.Module):
 
 
 class Net(nn.Module):
-    def __init__(self, checkpointed=False):
+    def __init__(self, checkpointed=False, prepare=None):
         super().__init__()
         self.checkpointed = checkpointed
+        self.prepare = prepare or nn.Identity()
         self.embed = nn.Embedding(VOCABULARY, WIDTH)
         self.blocks = nn.ModuleList(Block(*widths) for widths in BLOCKS)
         self.head = nn.Linear(WIDTH, VOCABULARY)
 
     def forward(self, tokens):
-        x = self.embed(tokens)
+        x = self.embed(self.prepare(tokens))
         for index, block in enumerate(self.blocks):
             x = checkpoint(block, x, use_reentrant=index == 1) if self.checkpointed else block(x)
         likeness = x @ x.mT  # at likeness

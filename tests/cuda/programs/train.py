@@ -10,7 +10,17 @@ from pathlib import Path
 
 import torch
 from models import Net
-from sizes import CLASSES, IMAGE, LENGTH, STEPS, batch_size
+from sizes import (
+    CLASSES,
+    COMPILED_BATCH,
+    IMAGE,
+    LENGTH,
+    RECEIVED,
+    SENT,
+    STEPS,
+    WARM_UP_STEPS,
+    batch_size,
+)
 from torch.nn import functional as F
 
 RANK = int(os.environ.get("RANK", 0))
@@ -35,7 +45,7 @@ def training_step(model, dtype=None, inputs=tokens, scaled=False, **optimizer_op
         with torch.autocast("cuda", dtype, enabled=dtype is not None):
             logits = model(inputs(count))  # at model
             loss = F.cross_entropy(logits, logits.new_zeros(len(logits), dtype=torch.long))
-        scaler.scale(loss).backward()
+        scaler.scale(loss).backward()  # at backward
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
@@ -77,6 +87,47 @@ def resnet():
 def ddp():
     torch.distributed.init_process_group("nccl")
     return training_step(torch.nn.parallel.DistributedDataParallel(Net().cuda()), torch.bfloat16)
+
+
+@style
+def fsdp():
+    """Its ranks also exchange tensors, which saves the tests a job."""
+    from torch.distributed import P2POp, batch_isend_irecv, irecv, isend
+    from torch.distributed.fsdp import fully_shard
+
+    torch.distributed.init_process_group("nccl")
+    model = Net().cuda()
+    for module in (*model.blocks, model):
+        fully_shard(module)
+    sent, received = (torch.empty(size, device="cuda") for size in (SENT, RECEIVED))
+
+    def exchanged(count):
+        transfers = [P2POp(isend, sent, 1 - RANK), P2POp(irecv, received, 1 - RANK)]
+        for work in batch_isend_irecv(transfers):  # at exchange
+            work.wait()
+        return tokens(count)
+
+    return training_step(model, torch.bfloat16, inputs=exchanged)
+
+
+def compiled_step(mode):
+    from own_kernel import Halve
+
+    model = Net(prepare=Halve()).cuda().bfloat16()
+    step = training_step(torch.compile(model, mode=mode), fused=True)
+    for _ in range(WARM_UP_STEPS):
+        step(COMPILED_BATCH)
+    return lambda count: step(COMPILED_BATCH)
+
+
+@style
+def compiled():
+    return compiled_step("default")
+
+
+@style
+def reduce_overhead():
+    return compiled_step("reduce-overhead")
 
 
 def main(name):
