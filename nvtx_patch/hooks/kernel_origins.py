@@ -145,8 +145,11 @@ class KernelOrigins:
 
     def install(self, patches: Patches) -> None:
         def follow_reports(name: PrivateName, module: ModuleType) -> None:
-            # A module that is imported late takes its reference to the patched function.
-            if not hasattr(name.find(), "__wrapped__"):
+            # A module that is imported late takes its reference to the patched function. One that
+            # it took during an earlier capture reports to that capture, and is patched again.
+            definition = torch_internals.REPORT_KERNEL[0]
+            is_patched = patches.is_replaced(definition.owner(), definition.attribute)
+            if not (is_patched and name.find() is definition.find()):
                 intercept_private(patches, name, self._note_call)
 
         for name in torch_internals.REPORT_KERNEL:
