@@ -39,10 +39,12 @@ class Kind(enum.Enum):
     """What a marker stands for. A sequence number is autograd's, counted for each thread."""
 
     # A range around one operator. Payload: the next sequence number, if grad mode is on.
+    # attrs, where nothing around it tells: layer, type and model; phase; bytes and flops.
     OP = "op"
     # A range around a module call. name: the layer's path. attrs: type; model, if not 0.
     MODULE = "module"
     # A range around one autograd node. Payload: its sequence number; none for AccumulateGrad.
+    # attrs: bytes, if it launches work; for a parameter's AccumulateGrad, layer, type and model.
     NODE = "node"
     # A range around the autograd engine's entry. Payload: the next sequence number.
     # attrs: create_graph.

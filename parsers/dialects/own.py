@@ -45,7 +45,8 @@ def read(text: str) -> Label | None:
         return None
     kind = _LABEL_KINDS[marker.kind]
     if kind is LabelKind.NODE:
-        return replace(node(marker.name), python_level=True)
+        attrs = json.dumps({**marker.attrs, "node": marker.name}, sort_keys=True)
+        return replace(node(marker.name), python_level=True, attrs=attrs)
     return Label(
         kind,
         marker.name,

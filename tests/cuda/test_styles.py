@@ -135,6 +135,13 @@ def test_each_step_of_each_rank_has_its_update(job):
     assert set(zip(updates["rank"], updates.step, strict=True)) == set(every)
 
 
+def test_nearly_all_kernel_time_has_a_phase_and_bytes(job):
+    # The first step may hold the building of the model, which has no phase.
+    kernels = job.trace.kernels.query("step > 0")
+    known = kernels.dropna(subset=["phase", "bytes"])
+    assert known.duration_ns.sum() >= 0.95 * kernels.duration_ns.sum()
+
+
 def test_the_starting_gradient_is_in_the_backward_pass(job):
     fills = job.trace.kernels.query("op == 'ones_like'")
     expected = [("backward", *PLACES["backward"])] * sizes.STEPS * job.style.ranks
@@ -162,6 +169,14 @@ def test_ddp_reduces_gradients_in_each_backward_pass(recorded, recorder):
     }
     # A bucket holds many layers' gradients.
     assert reductions.layer.isna().all()
+
+
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_ddp_copies_each_gradient_under_its_parameters_layer(recorded, recorder):
+    kernels = recorded("ddp", recorder).trace.kernels
+    copies = kernels.query("op == 'AccumulateGrad' and step == 2 and rank == 0")
+    expected = [(layer, 2 * 4 * size) for layer, size in answer_key.transformer_parameters()]
+    assert sorted(rows(copies, "layer", "bytes")) == sorted(expected)
 
 
 @pytest.mark.parametrize("recorder", RECORDERS)
