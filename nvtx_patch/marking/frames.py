@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from types import FrameType
 
 import torch
@@ -19,6 +20,8 @@ NO_STACK: StackKey = (False, ())
 
 
 _TORCH_FOLDER = real_folder_of(torch.__file__)
+# Inductor names each file that it generates after a hash of its code.
+_GENERATED_BY_INDUCTOR = re.compile(r"[/\\]c[a-z2-7]{51}\.py$")
 # Most frames are torch's, and a set answers for them faster than a cached call does.
 _hidden_files: set[str] = set()
 
@@ -45,7 +48,7 @@ def frames_of(key: StackKey) -> tuple[Frame, ...]:
 @functools.lru_cache(maxsize=4096)
 def _is_hidden(file: str) -> bool:
     is_torch_file = not file.startswith("<") and real_folder_of(file).startswith(_TORCH_FOLDER)
-    if not (is_torch_file or is_pyprof_file(file)):
+    if not (is_torch_file or is_pyprof_file(file) or _GENERATED_BY_INDUCTOR.search(file)):
         return False
     _hidden_files.add(file)
     return True

@@ -34,11 +34,15 @@ class Hook(enum.Enum):
     COLLECTIVES = "collectives go unmarked"
     DDP_WAIT = "DDP's wait for its buckets goes unmarked"
     PROCESS_GROUP = "a process group made while recording does not set the rank"
+    FIRST_GRADIENT = "the gradient that backward() starts from is not of the backward phase"
+    BATCHED_TRANSFERS = "the kernels of batch_isend_irecv have no operator"
+    FSDP = "FSDP's gathers and reductions can lack their layer and phase"
     MEMORY = "tensors' storages are not followed"
     DISTRIBUTED_TENSORS = "the storages of distributed tensors are not followed"
     DYNAMO = "torch.compile can see capture's code, and may recompile or break graphs"
     COMPILED_GRAPHS = "calls in Inductor's generated code are not marked as its kernels"
     KERNEL_ORIGINS = "calls in Inductor's generated code have the layer of the whole graph"
+    COMPILE_CACHE = "graphs from Inductor's cache have the layer of the whole graph"
     EMBEDDED_RECORDER = "nothing can be recorded without nsys"
 
     @property

@@ -161,7 +161,7 @@ ENGINE_ENTRIES = (
     _declare("torch.autograd:_engine_run_backward", Hook.BACKWARD),
     _declare("torch.autograd.graph:_engine_run_backward", Hook.BACKWARD),
 )
-MAKE_GRADIENTS = _declare("torch.autograd:_make_grads")
+MAKE_GRADIENTS = _declare("torch.autograd:_make_grads", Hook.FIRST_GRADIENT)
 # The shape and dtype of each gradient that a node takes.
 input_metadata_of: Callable[[Node], Sequence[Tensor]] = _reader(
     "torch.autograd.function:BackwardCFunction._input_metadata", otherwise=lambda node: ()
@@ -250,14 +250,16 @@ destroy_library: Callable[[torch.library.Library], None] = _value(
 SET_DEFAULT_GROUP = _declare(
     "torch.distributed.distributed_c10d:_update_default_pg", Hook.PROCESS_GROUP, late=True
 )
-COALESCING_MANAGER = _declare("torch.distributed.distributed_c10d:_coalescing_manager", late=True)
+COALESCING_MANAGER = _declare(
+    "torch.distributed.distributed_c10d:_coalescing_manager", Hook.BATCHED_TRANSFERS, late=True
+)
 
 # FSDP. Each function comes with what finds, in its arguments, the modules that it works for.
 
 _GROUP = "torch.distributed.fsdp._fully_shard._fsdp_param_group:FSDPParamGroup"
 _FLAT = "torch.distributed.fsdp._runtime_utils"
 _SHARDED_MODULE = _declare(
-    "torch.distributed.fsdp._flat_param:FlatParamHandle._fully_sharded_module", late=True
+    "torch.distributed.fsdp._flat_param:FlatParamHandle._fully_sharded_module", Hook.FSDP, late=True
 ).attribute
 
 
@@ -270,13 +272,13 @@ def _modules_of_handle(args: Sequence[object]) -> Sequence[Module]:
 
 
 FSDP_UNSHARD = (
-    (_declare(f"{_GROUP}.unshard", late=True), _modules_of_group),
-    (_declare(f"{_GROUP}.wait_for_unshard", late=True), _modules_of_group),
-    (_declare(f"{_FLAT}:_unshard", late=True), _modules_of_handle),
+    (_declare(f"{_GROUP}.unshard", Hook.FSDP, since="2.6", late=True), _modules_of_group),
+    (_declare(f"{_GROUP}.wait_for_unshard", Hook.FSDP, since="2.6", late=True), _modules_of_group),
+    (_declare(f"{_FLAT}:_unshard", Hook.FSDP, late=True), _modules_of_handle),
 )
 FSDP_REDUCE = (
-    (_declare(f"{_GROUP}.post_backward", late=True), _modules_of_group),
-    (_declare(f"{_FLAT}:_post_backward_hook", late=True), _modules_of_handle),
+    (_declare(f"{_GROUP}.post_backward", Hook.FSDP, since="2.6", late=True), _modules_of_group),
+    (_declare(f"{_FLAT}:_post_backward_hook", Hook.FSDP, late=True), _modules_of_handle),
 )
 
 # Memory
@@ -393,8 +395,8 @@ REPORT_KERNEL = (
 # function that compiles the graph if there is none.
 GRAPH_CACHES = tuple(
     (
-        _declare(f"{cache}.iterate_over_candidates", since="2.13", late=True),
-        _declare(f"{cache}._write_to_local_cache", since="2.13", late=True),
+        _declare(f"{cache}.iterate_over_candidates", Hook.COMPILE_CACHE, since="2.13", late=True),
+        _declare(f"{cache}._write_to_local_cache", Hook.COMPILE_CACHE, since="2.13", late=True),
         loader,
     )
     for cache, loader in (

@@ -68,6 +68,9 @@ def test_a_parameters_node_names_its_layer_and_what_it_moves():
     ]
 
 
+@pytest.mark.skipif(
+    torch.__version__ < "2.5", reason="its nodes do not tell their gradients' dtypes"
+)
 def test_the_node_of_a_cast_says_what_it_moves():
     with capturing() as sink, torch.autocast("cpu", torch.bfloat16):
         (leaf() @ torch.ones(2)).sum().backward()
