@@ -63,6 +63,7 @@ def covered(spans, start, end):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES)
 def test_parts_add_up(traces, file):
     trace = load(traces / file)

@@ -144,7 +144,8 @@ def test_the_limit_on_one_value_is_the_stated_one(load, monkeypatch):
         load(text_of(launches(), note="x" * 66_000))
 
 
-def test_damage_reads_the_same_on_both_paths(load, only_tolerantly, monkeypatch):
+@pytest.mark.slow
+def test_damage_reads_the_same_on_both_paths(load, only_tolerantly):
     def outcome(data):
         try:
             trace = load(data)

@@ -1,4 +1,4 @@
-"""A torchvision ResNet under real nsys. `make test-torch-versions` has the build that this needs."""
+"""A torchvision ResNet under real nsys. `make test-cuda` has the build that this needs."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ import pyprof
 from tests.stacks.tables import distinct, layers_of
 from tests.support.environment import record
 
-pytest.importorskip("torchvision", reason="needs torchvision; run `make test-torch-versions`")
+pytest.importorskip("torchvision", reason="needs torchvision; run `make test-cuda`")
 if torch.version.cuda is None:
     pytest.skip("emit_nvtx needs torch's CUDA build", allow_module_level=True)
 
