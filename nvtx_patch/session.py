@@ -103,8 +103,12 @@ def _start_where_wanted(
 ) -> bool:
     """Whether ``plan`` was taken up. One that is in force, such as `pyprof run`'s, stays."""
     global _participant
+    settings = run_settings.from_environment()
+    if settings:
+        # Under `pyprof run` this import starts capture, which must not happen inside another start.
+        _require_torch()
+        importlib.import_module("torch")
     if _capture is None:
-        settings = run_settings.from_environment()
         memory = memory or bool(settings and settings.memory)
         sink = _choose_sink(settings, output, memory)
         if sink is None:

@@ -36,6 +36,15 @@ def linear_calls(folder):
 
 
 @pytest.mark.slow
+def test_a_script_that_calls_init_before_it_imports_torch(tmp_path, env):
+    code = "import pyprof; pyprof.init()" + TRAINING + "train(5)"
+    done = profile(tmp_path, env, code, "--skip", "1", "--steps", "2")
+    assert done.returncode == 0, done.stderr
+    assert "without markers" not in done.stderr
+    assert linear_calls(tmp_path / "out") == [(0, 2), (1, 3)]
+
+
+@pytest.mark.slow
 def test_an_unchanged_script_keeps_its_arguments_output_and_exit_code(tmp_path, env):
     code = TRAINING + "train(2); print(sys.argv[1:], __name__); sys.exit(7)"
     done = profile(tmp_path, env, code, arguments=["--steps", "x y", "-m"], how=run)
